@@ -1,0 +1,1 @@
+//! herdgate, a transparent Redis caching proxy. The product is the binary; this library is not an API.
