@@ -1,0 +1,17 @@
+//! The configuration file: its schema, its validation and the key patterns in it.
+
+mod address;
+mod matcher;
+mod model;
+mod pattern;
+#[cfg(test)]
+mod pattern_tests;
+mod secret;
+pub mod sql;
+mod template;
+
+pub use matcher::Matcher;
+pub use model::*;
+pub use pattern::{Capture, CaptureKind, Pattern, PatternError};
+pub use secret::Secret;
+pub use template::{Part, Template};
