@@ -1,0 +1,12 @@
+//! Metrics and logs.
+
+mod exposition;
+mod hot_keys;
+mod latency;
+mod logs;
+mod metrics;
+mod repeats;
+
+pub use latency::Latencies;
+pub use logs::init_logs;
+pub use metrics::{BreakerState, LoadResult, Metrics, OriginMetrics, Outcome, RuleMetrics};
