@@ -1,4 +1,5 @@
 //! herdgate, a transparent Redis caching proxy. The product is the binary; this library is not an API.
 
 mod config;
+mod origin;
 mod telemetry;

@@ -9,9 +9,11 @@ mod pattern_tests;
 mod secret;
 pub mod sql;
 mod template;
+mod tls;
 
 pub use matcher::Matcher;
 pub use model::*;
 pub use pattern::{Capture, CaptureKind, Pattern, PatternError};
 pub use secret::Secret;
 pub use template::{Part, Template};
+pub use tls::{TlsError, root_store};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::OriginKind;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Token {
+pub enum Token {
     /// Space or a comment.
     Blank,
     /// A string or a quoted name.
@@ -30,7 +30,7 @@ pub fn statement(query: &str, kind: OriginKind) -> &str {
     &query[..last.map_or(0, |(_, range)| range.end)]
 }
 
-pub(super) fn tokens(query: &str, kind: OriginKind) -> impl Iterator<Item = (Token, Range<usize>)> {
+pub fn tokens(query: &str, kind: OriginKind) -> impl Iterator<Item = (Token, Range<usize>)> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let rest = query.as_bytes().get(at..).filter(|rest| !rest.is_empty())?;

@@ -1,0 +1,77 @@
+//! Puts captures into URLs and bodies, where they must stay text.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::Url;
+
+use crate::config::{Part, Template};
+use crate::origin::LoadError;
+
+/// All but RFC 3986's unreserved characters.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The `http` crate's limit.
+const MAX_URL_LEN: usize = 65_534;
+
+/// `path` goes after the base's own path, and its query before the base's own query.
+pub fn url(base: &Url, path: &Template, captures: &[String]) -> Result<Url, LoadError> {
+    // Servers resolve these even when they are percent-encoded.
+    let dots =
+        |part: &Part| matches!(part, Part::Capture(at) if matches!(captures[*at].as_str(), "." | ".."));
+    if path.parts().iter().any(dots) {
+        return Err(LoadError::DotCapture);
+    }
+    let filled = fill(path, captures, |_, capture| percent_encoded(capture));
+    let (path, query) = filled.split_once('?').map_or((&*filled, None), |(path, query)| (path, Some(query)));
+    let mut url = base.clone();
+    if !path.is_empty() {
+        let relative = path.strip_prefix('/').unwrap_or(path);
+        url.set_path(&format!("{}/{relative}", base.path().trim_end_matches('/')));
+    }
+    let queries: Vec<_> = query.into_iter().chain(base.query()).collect();
+    url.set_query((!queries.is_empty()).then(|| queries.join("&")).as_deref());
+    if url.as_str().len() > MAX_URL_LEN { Err(LoadError::BadUrl) } else { Ok(url) }
+}
+
+pub fn body(body: &Template, content_type: &str, captures: &[String]) -> String {
+    let content_type = content_type.to_ascii_lowercase();
+    if content_type.contains("x-www-form-urlencoded") {
+        return fill(body, captures, |_, capture| percent_encoded(capture));
+    }
+    if content_type.contains("xml") {
+        let entity = |c: char| if "<>&\"'".contains(c) { format!("&#{};", c as u32) } else { c.into() };
+        return fill(body, captures, |_, capture| capture.chars().map(entity).collect());
+    }
+    fill(body, captures, |before, capture| {
+        let quoted = serde_json::Value::from(capture).to_string();
+        let is_integer = capture.parse::<i128>().is_ok_and(|number| number.to_string() == capture);
+        // Outside a string, text such as `1,2` would add to the document's structure.
+        if is_integer || !content_type.contains("json") || in_string(before) {
+            quoted[1..quoted.len() - 1].to_owned()
+        } else {
+            quoted
+        }
+    })
+}
+
+/// `escape` gets the text so far and a capture.
+fn fill(template: &Template, captures: &[String], escape: impl Fn(&str, &str) -> String) -> String {
+    template.parts().iter().fold(String::new(), |text, part| match part {
+        Part::Text(literal) => text + literal,
+        Part::Capture(at) => {
+            let escaped = escape(&text, &captures[*at]);
+            text + &escaped
+        }
+    })
+}
+
+fn percent_encoded(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+fn in_string(json: &str) -> bool {
+    let step = |(inside, escaped): (bool, bool), byte| match byte {
+        _ if escaped => (inside, false),
+        b'"' => (!inside, false),
+        _ => (inside, byte == b'\\'),
+    };
+    json.bytes().fold((false, false), step).0
+}

@@ -1,0 +1,16 @@
+//! Where values come from: HTTP services and SQL databases, and the limits that spare them.
+
+mod admission;
+mod batch;
+mod breaker;
+mod error;
+mod guarded;
+mod http;
+mod loader;
+mod sql;
+mod urgency;
+
+pub use error::{LoadError, SetupError};
+pub use guarded::Origin;
+pub use loader::Loader;
+pub use urgency::Urgency;

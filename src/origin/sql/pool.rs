@@ -1,0 +1,134 @@
+//! Idle database connections. Admission caps the busy ones, and so the total.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{Job, Table};
+use crate::origin::LoadError;
+
+/// Shorter than the idle limits of common load balancers and NATs, which drop a connection without a word.
+const MAX_IDLE: Duration = Duration::from_secs(50);
+/// Lets a busy pool follow a name that has moved to another server.
+const MAX_AGE: Duration = Duration::from_secs(30 * 60);
+/// A cancellation needs a connection of its own. Past this the server's own time limit is left to do the job.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How much later than ours the server's time limit falls, so that a time-out is always reported as ours.
+pub const SERVER_GRACE: Duration = Duration::from_millis(500);
+
+pub trait Driver: Send + Sync + 'static {
+    type Connection: Send;
+
+    fn connect(&self) -> impl Future<Output = Result<Self::Connection, LoadError>> + Send;
+
+    /// After [`LoadError::Query`] and [`LoadError::Unfit`] the connection is ready for another job.
+    fn run(
+        &self,
+        connection: &mut Self::Connection,
+        job: &Job,
+    ) -> impl Future<Output = Result<Table, LoadError>> + Send;
+
+    /// Stops whatever the connection is running at the server, and closes it.
+    fn cancel(&self, connection: Self::Connection) -> impl Future<Output = ()> + Send;
+}
+
+pub struct Pool<D: Driver> {
+    driver: D,
+    idle: Mutex<Idle<D::Connection>>,
+}
+
+struct Idle<C> {
+    /// The most recently used last.
+    connections: Vec<Pooled<C>>,
+    swept: bool,
+}
+
+struct Pooled<C> {
+    connection: C,
+    opened: Instant,
+    used: Instant,
+}
+
+/// Cancels the query of a job that was dropped or given up halfway.
+struct Busy<'a, D: Driver> {
+    pool: &'a Arc<Pool<D>>,
+    pooled: Option<Pooled<D::Connection>>,
+}
+
+impl<D: Driver> Pool<D> {
+    pub fn new(driver: D) -> Arc<Self> {
+        Arc::new(Self { driver, idle: Mutex::new(Idle { connections: Vec::new(), swept: false }) })
+    }
+
+    pub async fn verify(self: &Arc<Self>) -> Result<(), LoadError> {
+        self.keep(self.open().await?);
+        Ok(())
+    }
+
+    pub async fn run(self: &Arc<Self>, job: &Job) -> Result<Table, LoadError> {
+        let reused = self.idle.lock().connections.pop();
+        if let Some(pooled) = reused {
+            match self.run_on(pooled, job).await {
+                // The server has probably restarted, and the others are dead too. A read is safe to repeat.
+                Err(LoadError::Lost(_)) => self.idle.lock().connections.clear(),
+                result => return result,
+            }
+        }
+        self.run_on(self.open().await?, job).await
+    }
+
+    async fn open(&self) -> Result<Pooled<D::Connection>, LoadError> {
+        Ok(Pooled { connection: self.driver.connect().await?, opened: Instant::now(), used: Instant::now() })
+    }
+
+    async fn run_on(self: &Arc<Self>, pooled: Pooled<D::Connection>, job: &Job) -> Result<Table, LoadError> {
+        let mut busy = Busy { pool: self, pooled: None };
+        let result = self.driver.run(&mut busy.pooled.insert(pooled).connection, job).await;
+        match result {
+            Ok(_) | Err(LoadError::Query { .. } | LoadError::Unfit) => {
+                busy.pooled.take().into_iter().for_each(|pooled| self.keep(pooled));
+            }
+            // Nothing is left to cancel, and on a restarted server its id may be another connection's.
+            Err(LoadError::Lost(_)) => busy.pooled = None,
+            Err(_) => {}
+        }
+        result
+    }
+
+    fn keep(self: &Arc<Self>, pooled: Pooled<D::Connection>) {
+        if pooled.opened.elapsed() < MAX_AGE {
+            let mut idle = self.idle.lock();
+            idle.connections.push(Pooled { used: Instant::now(), ..pooled });
+            if !std::mem::replace(&mut idle.swept, true) {
+                tokio::spawn(Self::sweep(Arc::downgrade(self)));
+            }
+        }
+    }
+
+    async fn sweep(pool: Weak<Self>) {
+        while let Some(next) = pool.upgrade().and_then(|pool| pool.close_expired()) {
+            sleep_until(next).await;
+        }
+    }
+
+    /// Returns when the next connection expires.
+    fn close_expired(&self) -> Option<Instant> {
+        let mut idle = self.idle.lock();
+        idle.connections.retain(|pooled| pooled.used.elapsed() < MAX_IDLE);
+        idle.swept = !idle.connections.is_empty();
+        idle.connections.first().map(|oldest| oldest.used + MAX_IDLE)
+    }
+}
+
+impl<D: Driver> Drop for Busy<'_, D> {
+    fn drop(&mut self) {
+        if let (Some(pooled), Ok(runtime)) = (self.pooled.take(), Handle::try_current()) {
+            let pool = self.pool.clone();
+            runtime
+                .spawn(async move { timeout(CANCEL_TIMEOUT, pool.driver.cancel(pooled.connection)).await });
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A rule's queries: for one key, for many, and for the keys to warm.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::assign::{Share, assign};
+use super::render::Renderer;
+use super::table::Cell;
+use super::{Database, Job, Param, Statement, Table};
+use crate::config::{self, Batch, CaptureKind, OriginKind, Pattern, Shape, SqlRequest};
+use crate::origin::LoadError;
+use crate::origin::error::one_line;
+
+/// Room for tens of millions of keys; `max_response_size` is meant for one value.
+const MAX_WARM_SIZE: usize = 256 << 20;
+
+/// A value, absence or a failure.
+pub type Loaded = Result<Option<Bytes>, LoadError>;
+
+/// What a batch found out about one key.
+pub enum Answer {
+    Loaded(Loaded),
+    /// A batch of only the keys with this answer will tell. Never given to all keys.
+    AskAgain,
+    AskAlone,
+}
+
+pub struct Queries {
+    request: SqlRequest,
+    pattern: Pattern,
+    kind: OriginKind,
+    max_size: usize,
+    single: Arc<Statement>,
+    /// Kept until the batch's columns change, as they do when its table is altered.
+    layout: Mutex<Option<Arc<Layout>>>,
+}
+
+/// How a row of `batch_query` becomes a row of `query`.
+struct Layout {
+    batch_columns: Vec<String>,
+    key: usize,
+    /// The columns of `query`, each with its index in the batch.
+    columns: Vec<(usize, String)>,
+}
+
+impl Queries {
+    pub fn new(request: &SqlRequest, pattern: &Pattern, origin: &config::Origin) -> Self {
+        Self {
+            request: request.clone(),
+            pattern: pattern.clone(),
+            kind: origin.kind,
+            max_size: origin.max_response_size,
+            single: Arc::new(Statement::new(&request.query, origin.kind)),
+            layout: Mutex::new(None),
+        }
+    }
+
+    pub fn batches(&self) -> bool {
+        self.request.batch.is_some()
+    }
+
+    pub fn describe(&self, captures: &[String]) -> String {
+        let line = |(at, param): (usize, Param)| match param.integer {
+            true => format!("\nparameter {} = {}", at + 1, param.text),
+            false => format!("\nparameter {} = {:?}", at + 1, param.text),
+        };
+        self.single.text.trim().to_owned() + &self.params(captures).enumerate().map(line).collect::<String>()
+    }
+
+    pub async fn load(&self, database: &Database, captures: &[String]) -> Loaded {
+        match database.run(&self.job(self.single.clone(), self.params(captures).collect())).await {
+            Err(LoadError::Unfit) => Ok(None),
+            result => {
+                let table = result?;
+                let rows: Vec<_> = table.rows.iter().map(Vec::as_slice).collect();
+                self.renderer(table.columns.iter().enumerate())?.render(&rows)
+            }
+        }
+    }
+
+    /// One answer for each of `keys`, which are distinct values of the pattern's only capture.
+    pub async fn load_many(&self, database: &Database, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
+        let batch = self.request.batch.as_ref().ok_or(LoadError::WrongKind)?;
+        let params: Vec<_> = keys.iter().map(|key| self.param(0, key)).collect();
+        let (statement, params) = Statement::batch(&batch.query, self.kind, &params);
+        let table = database.run(&self.job(Arc::new(statement), params)).await?;
+        if table.rows.is_empty() {
+            let nothing = self.renderer(std::iter::empty())?.render(&[]);
+            return Ok(keys.iter().map(|_| Answer::Loaded(nothing.clone())).collect());
+        }
+        let layout = self.layout(database, batch, &table).await?;
+        let renderer = self.renderer(layout.columns.iter().map(|(at, name)| (*at, name)))?;
+        let row_keys: Vec<_> = table.rows.iter().map(|row| row[layout.key].as_capture()).collect();
+        let answer = |share| match share {
+            Share::Rows(rows) => {
+                Answer::Loaded(renderer.render(&rows.iter().map(|at| &*table.rows[*at]).collect::<Vec<_>>()))
+            }
+            Share::Unsure => Answer::AskAgain,
+            Share::Ambiguous => Answer::AskAlone,
+        };
+        Ok(assign(keys, &row_keys).into_iter().map(answer).collect())
+    }
+
+    pub async fn verify(&self, database: &Database) -> Result<(), LoadError> {
+        let single = database.run(&Job::prepare(self.single.clone())).await?;
+        self.renderer(single.columns.iter().enumerate())?;
+        if let Some(batch) = &self.request.batch {
+            let (statement, _) = Statement::batch(&batch.query, self.kind, &[self.param(0, "")]);
+            let table =
+                database.run(&Job::prepare(Arc::new(statement))).await.map_err(within("batch_query"))?;
+            self.layout(database, batch, &table).await?;
+        }
+        if let Some(statement) = self.warm_statement() {
+            self.capture_columns(
+                &database.run(&Job::prepare(statement)).await.map_err(within("warm_query"))?,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub async fn warm_keys(
+        &self,
+        database: &Database,
+    ) -> Result<Option<Vec<Result<Vec<u8>, String>>>, LoadError> {
+        let Some(statement) = self.warm_statement() else { return Ok(None) };
+        let job = Job { params: Some(Vec::new()), max_size: MAX_WARM_SIZE, ..Job::prepare(statement) };
+        let table = database.run(&job).await.map_err(within("warm_query"))?;
+        let columns = if table.rows.is_empty() { Vec::new() } else { self.capture_columns(&table)? };
+        let key = |(at, row): (usize, &Vec<Cell>)| {
+            let values: Option<Vec<_>> =
+                columns.iter().map(|at| row[*at].as_capture().map(str::to_owned)).collect();
+            let values =
+                values.ok_or_else(|| format!("row {} of warm_query has a NULL or binary cell", at + 1))?;
+            self.pattern.render(&values).ok_or_else(|| {
+                one_line(format!("row {} of warm_query does not fit `{}`: {values:?}", at + 1, self.pattern))
+            })
+        };
+        Ok(Some(table.rows.iter().enumerate().map(key).collect()))
+    }
+
+    fn warm_statement(&self) -> Option<Arc<Statement>> {
+        self.request.warm_query.as_ref().map(|query| Arc::new(Statement::new(query, self.kind)))
+    }
+
+    /// For each capture, its column in `warm_query`: by name, or else by position.
+    fn capture_columns(&self, table: &Table) -> Result<Vec<usize>, LoadError> {
+        let captures = self.pattern.captures();
+        let by_name: Option<Vec<_>> = captures.iter().map(|capture| table.column(&capture.name)).collect();
+        let (wanted, found) = (captures.len(), table.columns.len());
+        by_name.or_else(|| (wanted == found).then(|| (0..wanted).collect())).ok_or_else(|| {
+            LoadError::Columns(format!(
+                "warm_query has {found} columns; expected one for each of {wanted} captures"
+            ))
+        })
+    }
+
+    async fn layout(
+        &self,
+        database: &Database,
+        batch: &Batch,
+        table: &Table,
+    ) -> Result<Arc<Layout>, LoadError> {
+        let known = self.layout.lock().clone();
+        if let Some(layout) = known.filter(|layout| layout.batch_columns == table.columns) {
+            return Ok(layout);
+        }
+        let find = |name: &str, why: &str| {
+            let missing =
+                || LoadError::Columns(one_line(format!("batch_query has no column `{name}`, {why}")));
+            table.column(name).ok_or_else(missing)
+        };
+        let key = find(&batch.key, "which batch_key names")?;
+        let single = database.run(&Job::prepare(self.single.clone())).await?;
+        let locate = |name: String| match find(&name, "which query has") {
+            // A lone value needs no name: it is the column that is not the key.
+            Err(_) if self.request.shape == Shape::Value && table.columns.len() == 2 => Ok((1 - key, name)),
+            found => Ok((found?, name)),
+        };
+        let columns = single.columns.into_iter().map(locate).collect::<Result<_, LoadError>>()?;
+        let layout = Arc::new(Layout { batch_columns: table.columns.clone(), key, columns });
+        *self.layout.lock() = Some(layout.clone());
+        Ok(layout)
+    }
+
+    fn renderer<'c>(
+        &self,
+        columns: impl Iterator<Item = (usize, &'c String)>,
+    ) -> Result<Renderer<'_>, LoadError> {
+        Renderer::new(columns, self.request.shape, &self.request.json, self.max_size)
+    }
+
+    fn job(&self, statement: Arc<Statement>, params: Vec<Param>) -> Job {
+        Job {
+            statement,
+            params: Some(params),
+            max_size: self.max_size,
+            instants: self.request.json.epoch_millis,
+            bytes: self.request.shape == Shape::Value,
+        }
+    }
+
+    fn params(&self, captures: &[String]) -> impl Iterator<Item = Param> {
+        self.request.params.iter().map(|&capture| self.param(capture, &captures[capture]))
+    }
+
+    fn param(&self, capture: usize, text: &str) -> Param {
+        let integer =
+            self.pattern.captures().get(capture).is_some_and(|capture| capture.kind == CaptureKind::Int);
+        Param { text: text.to_owned(), integer }
+    }
+}
+
+/// Says which of the rule's queries failed.
+fn within(setting: &str) -> impl Fn(LoadError) -> LoadError {
+    move |error| match error {
+        LoadError::Query { cause, blame } => LoadError::Query { cause: format!("{setting}: {cause}"), blame },
+        other => other,
+    }
+}
