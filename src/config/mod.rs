@@ -1,6 +1,7 @@
 //! The configuration file: its schema, its validation and the key patterns in it.
 
 mod address;
+mod file;
 mod matcher;
 mod model;
 mod pattern;
@@ -11,6 +12,7 @@ pub mod sql;
 mod template;
 mod tls;
 
+pub use file::{ConfigError, Loaded, json_schema};
 pub use matcher::Matcher;
 pub use model::*;
 pub use pattern::{Capture, CaptureKind, Pattern, PatternError};

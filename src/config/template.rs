@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Capture, Pattern};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Template {
     source: String,
     parts: Vec<Part>,
