@@ -115,7 +115,9 @@ impl Batch {
     fn gathers_until(&self) -> Instant {
         let members = self.members.lock();
         let patience = FIRST_PATIENCE + PATIENCE_PER_KEY * (members.keys.len() as u32 - 1);
-        let limit = MAX_GATHER.min(self.origin.config().queue_timeout / 2);
+        // Gathering is paid from the load's own time, so a hurried origin gathers for less.
+        let config = self.origin.config();
+        let limit = MAX_GATHER.min((config.queue_timeout + config.timeout) / 4);
         (members.last_joined + patience.min(MAX_PATIENCE)).min(self.asked + limit)
     }
 

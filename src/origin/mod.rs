@@ -8,6 +8,8 @@ mod guarded;
 mod http;
 mod loader;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod urgency;
 
 pub use error::{LoadError, SetupError};

@@ -19,7 +19,7 @@ pub fn url(base: &Url, path: &Template, captures: &[String]) -> Result<Url, Load
     if path.parts().iter().any(dots) {
         return Err(LoadError::DotCapture);
     }
-    let filled = fill(path, captures, |_, capture| percent_encoded(capture));
+    let filled = fill(path, captures, percent_encoded);
     let (path, query) = filled.split_once('?').map_or((&*filled, None), |(path, query)| (path, Some(query)));
     let mut url = base.clone();
     if !path.is_empty() {
@@ -34,44 +34,25 @@ pub fn url(base: &Url, path: &Template, captures: &[String]) -> Result<Url, Load
 pub fn body(body: &Template, content_type: &str, captures: &[String]) -> String {
     let content_type = content_type.to_ascii_lowercase();
     if content_type.contains("x-www-form-urlencoded") {
-        return fill(body, captures, |_, capture| percent_encoded(capture));
+        return fill(body, captures, percent_encoded);
     }
     if content_type.contains("xml") {
         let entity = |c: char| if "<>&\"'".contains(c) { format!("&#{};", c as u32) } else { c.into() };
-        return fill(body, captures, |_, capture| capture.chars().map(entity).collect());
+        return fill(body, captures, |capture| capture.chars().map(entity).collect());
     }
-    fill(body, captures, |before, capture| {
+    fill(body, captures, |capture| {
         let quoted = serde_json::Value::from(capture).to_string();
-        let is_integer = capture.parse::<i128>().is_ok_and(|number| number.to_string() == capture);
-        // Outside a string, text such as `1,2` would add to the document's structure.
-        if is_integer || !content_type.contains("json") || in_string(before) {
-            quoted[1..quoted.len() - 1].to_owned()
-        } else {
-            quoted
-        }
+        quoted[1..quoted.len() - 1].to_owned()
     })
 }
 
-/// `escape` gets the text so far and a capture.
-fn fill(template: &Template, captures: &[String], escape: impl Fn(&str, &str) -> String) -> String {
+fn fill(template: &Template, captures: &[String], escape: impl Fn(&str) -> String) -> String {
     template.parts().iter().fold(String::new(), |text, part| match part {
         Part::Text(literal) => text + literal,
-        Part::Capture(at) => {
-            let escaped = escape(&text, &captures[*at]);
-            text + &escaped
-        }
+        Part::Capture(at) => text + &escape(&captures[*at]),
     })
 }
 
 fn percent_encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
-}
-
-fn in_string(json: &str) -> bool {
-    let step = |(inside, escaped): (bool, bool), byte| match byte {
-        _ if escaped => (inside, false),
-        b'"' => (!inside, false),
-        _ => (inside, byte == b'\\'),
-    };
-    json.bytes().fold((false, false), step).0
 }

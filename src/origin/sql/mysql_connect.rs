@@ -35,8 +35,6 @@ pub struct Session {
 impl Mysql {
     pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
         let (security, url) = Security::take_from(origin)?;
-        // The scheme may be `mariadb`.
-        let url = format!("mysql:{}", url.split_once(':').map_or("", |(_, rest)| rest));
         let opts = Opts::from_url(&url).map_err(|error| match error {
             UrlError::UnknownParameter { param } => SetupError::Url(format!("unknown parameter `{param}`")),
             other => SetupError::Url(other.to_string()),

@@ -73,15 +73,15 @@ impl Statement {
     /// `batch_query` for these keys, and its parameters.
     pub fn batch(query: &str, kind: OriginKind, keys: &[Param]) -> (Self, Vec<Param>) {
         let words = words(query, kind);
-        let placeholders: Vec<_> = (0..words.len()).rev().filter(|&at| words[at].placeholder).collect();
         let mut text = query.to_owned();
+        let Some(at) = words.iter().position(|word| word.placeholder) else {
+            return (Self::new(query, kind), Vec::new());
+        };
         if kind == OriginKind::Postgres {
-            for at in placeholders {
-                if let [.., keyword, open] = &words[..at]
-                    && (keyword.text == "in" && open.text == "(")
-                {
-                    text.replace_range(keyword.at.clone(), " = ANY");
-                }
+            if let [.., keyword, open] = &words[..at]
+                && (keyword.text == "in" && open.text == "(")
+            {
+                text.replace_range(keyword.at.clone(), " = ANY");
             }
             let element = |key: &Param| format!("\"{}\"", key.text.replace('\\', r"\\").replace('"', "\\\""));
             let array = format!("{{{}}}", keys.iter().map(element).collect::<Vec<_>>().join(","));
@@ -89,11 +89,8 @@ impl Statement {
         }
         // Repeating keys up to a power of two keeps the number of prepared statements small.
         let length = keys.len().next_power_of_two();
-        for &at in &placeholders {
-            text.replace_range(words[at].at.clone(), &vec!["?"; length].join(","));
-        }
-        let list = || keys.iter().cycle().take(length).cloned();
-        (Self::new(&text, kind), placeholders.iter().flat_map(|_| list()).collect())
+        text.replace_range(words[at].at.clone(), &vec!["?"; length].join(","));
+        (Self::new(&text, kind), keys.iter().cycle().take(length).cloned().collect())
     }
 
     pub fn builds_json(&self, column: &str) -> bool {

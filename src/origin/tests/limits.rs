@@ -1,0 +1,160 @@
+//! The queue, the rate and the breaker, on a paused clock.
+
+use std::cell::RefCell;
+use std::future::pending;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::web::{Web, reply};
+use super::*;
+use crate::telemetry::BreakerState;
+
+const SECOND: Duration = Duration::from_secs(1);
+const DOWN: LoadError = LoadError::Status(503);
+
+/// Its origin is never dialled: the tests hand their own requests to `call`.
+fn limited(tune: impl FnOnce(&mut config::Origin)) -> Rig {
+    Rig::tuned("sqlite:///unused.db", "k", "query = 'SELECT 1'", tune)
+}
+
+impl Rig {
+    async fn call(&self, request: impl Future<Output = Result<(), LoadError>>) -> Result<(), LoadError> {
+        self.origin.call(&Urgency::waiting(), Instant::now(), request).await
+    }
+
+    async fn take(&self, time: Duration, result: Result<(), LoadError>) -> Result<(), LoadError> {
+        self.call(async { sleep(time).map(|()| result).await }).await
+    }
+
+    fn gauges(&self) -> (i64, i64, u64) {
+        let metrics = self.metrics.origin("o");
+        (metrics.in_flight.get(), metrics.queued.get(), metrics.rejected.get())
+    }
+
+    fn breaker(&self) -> BreakerState {
+        self.metrics.origin("o").breaker()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cap_the_queue_and_its_deadline_hold() {
+    let rig = limited(|origin| {
+        (origin.max_concurrency, origin.max_queue, origin.queue_timeout) = (2, 4, SECOND * 3 / 2);
+    });
+    let started = Instant::now();
+    let ended =
+        join_all((0..7).map(|_| rig.take(SECOND, Ok(())).map(|result| (result, started.elapsed())))).await;
+    let late = (Err(LoadError::QueueTimeout(SECOND * 3 / 2)), SECOND * 3 / 2);
+    assert_eq!(ended[..4], [1, 1, 2, 2].map(|seconds| (Ok(()), SECOND * seconds)));
+    assert_eq!(ended[4..], [late.clone(), late, (Err(LoadError::QueueFull), Duration::ZERO)]);
+    assert_eq!(rig.gauges(), (0, 0, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn refreshes_yield_to_readers_until_they_are_raised() {
+    let rig = limited(|origin| (origin.max_concurrency, origin.max_queue) = (1, 4));
+    let urgencies = [true, false, false, false, true, true]
+        .map(|waiting| if waiting { Urgency::waiting() } else { Urgency::background() });
+    let order = RefCell::new(Vec::new());
+    let calls = urgencies.iter().enumerate().map(|(at, urgency)| {
+        let order = &order;
+        rig.origin.call(urgency, Instant::now(), async move {
+            order.borrow_mut().push(at);
+            sleep(SECOND).map(Ok).await
+        })
+    });
+    let (results, ()) =
+        tokio::join!(biased; join_all(calls), sleep(SECOND / 2).map(|()| urgencies[2].raise()));
+    assert_eq!(*order.borrow(), [0, 2, 4, 5, 1]);
+    assert_eq!(results[3], Err(LoadError::QueueFull));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_load_frees_its_place() {
+    let rig = limited(|origin| origin.max_concurrency = 1);
+    let mut calls: Vec<_> = (0..3).map(|_| Box::pin(rig.call(pending()))).collect();
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    assert_eq!(rig.gauges(), (1, 2, 0));
+    // The second is dropped after it was handed the first one's place, and before it has noticed.
+    calls.drain(..2);
+    assert_eq!(rig.gauges(), (1, 0, 0));
+    calls.clear();
+    assert_eq!(rig.gauges(), (0, 0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_spaces_requests_and_saves_up_no_burst() {
+    for (rate, count, millis) in [(10.0, 21, 1990), (5000.0, 1051, 200)] {
+        let rig = limited(|origin| (origin.rate_limit, origin.max_queue) = (Some(rate), count));
+        sleep(SECOND * 60).await;
+        let started = Instant::now();
+        let results = join_all((0..count).map(|_| rig.take(Duration::ZERO, Ok(())))).await;
+        assert!(results.iter().all(Result::is_ok));
+        assert_eq!(started.elapsed(), Duration::from_millis(millis));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_breaker_opens_and_lets_one_probe_through() {
+    let rig = limited(|origin| (origin.breaker_failures, origin.breaker_cooldown) = (2, SECOND * 5));
+    let open = Err(LoadError::BreakerOpen(Box::new(DOWN)));
+    for result in [Err(DOWN), Ok(()), Err(DOWN)] {
+        assert_eq!(rig.take(SECOND, result.clone()).await, result);
+    }
+    // A success that began before the breaker opened does not close it.
+    assert_eq!(tokio::join!(rig.take(SECOND, Err(DOWN)), rig.take(SECOND * 2, Ok(()))), (Err(DOWN), Ok(())));
+    assert_eq!(rig.take(SECOND, Ok(())).await, open);
+
+    for probe in [Err(DOWN), Ok(())] {
+        assert_eq!(rig.breaker(), BreakerState::Open);
+        sleep(SECOND * 5).await;
+        assert!(rig.call(pending()).now_or_never().is_none(), "a cancelled probe makes way for another");
+        let mut probing = pin!(rig.take(SECOND, probe.clone()));
+        assert!(probing.as_mut().now_or_never().is_none());
+        assert_eq!((rig.take(SECOND, Ok(())).await, rig.breaker()), (open.clone(), BreakerState::HalfOpen));
+        assert_eq!(probing.await, probe);
+        assert_eq!(rig.take(SECOND, Ok(())).await.is_ok(), probe.is_ok());
+    }
+    assert_eq!(rig.breaker(), BreakerState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_outs_open_the_breaker_for_the_queue_too() {
+    for (failures, second) in
+        [(1, LoadError::BreakerOpen(Box::new(LoadError::Timeout(SECOND)))), (0, LoadError::Timeout(SECOND))]
+    {
+        let rig = limited(|origin| {
+            (origin.max_concurrency, origin.timeout, origin.breaker_failures) = (1, SECOND, failures);
+        });
+        let results = join_all([rig.call(pending()), rig.call(pending())]).await;
+        assert_eq!(results, [Err(LoadError::Timeout(SECOND)), Err(second)]);
+    }
+}
+
+#[tokio::test]
+async fn what_is_particular_to_a_key_leaves_the_breaker_closed() {
+    let web = Web::start(|target| reply(target[1..].parse().unwrap(), "not JSON")).await;
+    let rule = "path = '/<status>'\njson_pointer = '/a'";
+    let rig = Rig::tuned(&web.url, "k:<status>", rule, |origin| origin.breaker_failures = 1);
+    for key in ["k:404", "k:400", "k:..", "k:200", "k:302", "k:500"] {
+        assert_eq!(rig.breaker(), BreakerState::Closed, "before {key}");
+        assert!(!matches!(rig.load(key).await, Ok(Some(_))));
+    }
+    assert_has(
+        &rig.error("k:404").await,
+        "breaker is open; last failure: the origin answered with HTTP status 500",
+    );
+    assert_eq!(web.requests().len(), 5);
+}
+
+#[tokio::test]
+async fn a_hung_service_times_out() {
+    let web = Web::start(|_| reply(200, "")).await;
+    web.gate.send_replace(false);
+    let rig = Rig::tuned(&web.url, "k", "path = '/'", |origin| origin.timeout = SECOND / 10);
+    assert_eq!(rig.error("k").await, "the origin timed out after 100ms");
+    assert_eq!(rig.origin.verify().await, Err(LoadError::Timeout(SECOND / 10)));
+}

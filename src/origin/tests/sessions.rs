@@ -1,0 +1,143 @@
+//! Connections: pooled, read-only, cancelled and reopened.
+
+use super::databases::{PASSWORD, Server};
+use super::*;
+
+const ONE: &str = "CREATE TABLE t (n INTEGER); INSERT INTO t VALUES (1);";
+const VALUE: &str = "shape = 'value'";
+
+#[tokio::test]
+async fn a_connection_is_reused_even_after_an_error() {
+    for (engine, id) in SERVERS.into_iter().zip(["pg_backend_pid()", "CONNECTION_ID()"]) {
+        let database = Database::with(engine, &format!("{ONE} INSERT INTO t VALUES (2);"));
+        let rig = database.rig("k:<n:int>", &format!("SELECT {id} + (SELECT n FROM t WHERE n <= ?)"), VALUE);
+        let first = rig.value("k:1").await;
+        assert_has(&rig.error("k:2").await, "more than");
+        assert_eq!(rig.value("k:1").await, first);
+    }
+}
+
+#[tokio::test]
+async fn each_load_sees_the_latest_rows_and_columns() {
+    for engine in ENGINES {
+        let database = Database::with(engine, ONE);
+        let rig = database.rig("k", "SELECT * FROM t", "");
+        assert_eq!(rig.value("k").await, r#"{"n":1}"#);
+        database.sql("ALTER TABLE t ADD m INTEGER; UPDATE t SET n = 2;");
+        assert_eq!(rig.value("k").await, r#"{"n":2,"m":null}"#, "{engine:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_query_cannot_write() {
+    let writers = [
+        ("CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING n';", "SELECT wipe()"),
+        ("", "DELETE FROM t RETURNING n"),
+        ("", "DELETE FROM t RETURNING n"),
+    ];
+    for (engine, (setup, query)) in ENGINES.into_iter().zip(writers) {
+        let database = Database::with(engine, &format!("{ONE} {setup}"));
+        let error = database.rig("k", query, VALUE).error("k").await;
+        assert_has(&error.to_lowercase().replace([' ', '-'], ""), "readonly");
+        assert_eq!(database.rig("k", "SELECT n FROM t", VALUE).value("k").await, "1");
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_or_late_query_is_cancelled_at_the_server() {
+    for (engine, sleep) in SERVERS.into_iter().zip(["pg_sleep", "SLEEP"]) {
+        let database = Database::new(engine);
+        let rule = database.rule(&format!("SELECT {sleep}(?) AS nap"), "");
+        // This origin's own time limit is too far off to be what stops the query.
+        let rig = Rig::new(&database.url, "k:<seconds:int>", &rule);
+        tokio::select! {
+            result = rig.load("k:600") => panic!("{result:?}"),
+            () = until("the query runs", || database.running("nap") == 1) => {}
+        }
+        until("the query is cancelled", || database.running("nap") == 0).await;
+        rig.value("k:0").await;
+
+        let timeout = Duration::from_millis(300);
+        let rig = Rig::tuned(&database.url, "k:<seconds:int>", &rule, |origin| origin.timeout = timeout);
+        assert_eq!(rig.load("k:600").await, Err(LoadError::Timeout(timeout)));
+        until("the query is cancelled", || database.running("nap") == 0).await;
+    }
+}
+
+#[tokio::test]
+async fn the_server_has_a_time_limit_of_its_own() {
+    let limits = [("current_setting('statement_timeout')", "30500ms"), ("@@max_statement_time", "30.5")];
+    for (engine, (setting, expected)) in SERVERS.into_iter().zip(limits) {
+        assert_eq!(
+            Database::new(engine).rig("k", &format!("SELECT {setting}"), VALUE).value("k").await,
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_endless_sqlite_query_is_interrupted() {
+    let database = Database::with(Engine::Sqlite, ONE);
+    let endless = "WITH RECURSIVE s(n) AS (SELECT n FROM t UNION ALL SELECT n FROM s) SELECT count(*) FROM s";
+    let timeout = Duration::from_millis(200);
+    let rig = Rig::tuned(&database.url, "k", &database.rule(endless, ""), |origin| origin.timeout = timeout);
+    assert_eq!(rig.load("k").await, Err(LoadError::Timeout(timeout)));
+    // A query that still ran would hold its read lock, and this write would fail.
+    tokio::task::spawn_blocking(move || database.sql("DELETE FROM t")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_restarted_server_costs_no_load() {
+    for engine in SERVERS {
+        let database = Server::start(engine, false).create_database();
+        let rig = database.rig("k", "SELECT 1", VALUE);
+        let three = || futures_util::future::join_all(["k"; 3].map(|key| rig.value(key)));
+        assert_eq!(three().await, ["1"; 3]);
+        database.server().stop();
+        database.server().resume();
+        assert_eq!(three().await, ["1"; 3]);
+
+        database.server().stop();
+        assert_has(&rig.error("k").await, "cannot connect to the origin: Connection refused");
+        database.server().resume();
+        assert_eq!(rig.value("k").await, "1");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_the_server_ended_is_replaced() {
+    let ways =
+        [("pg_backend_pid()", "SELECT pg_terminate_backend(ID, 9000)"), ("CONNECTION_ID()", "KILL ID")];
+    for (engine, (id, kill)) in SERVERS.into_iter().zip(ways) {
+        let database = Database::new(engine);
+        let rig = database.rig("k", &format!("SELECT {id}"), VALUE);
+        let first = rig.value("k").await;
+        database.sql(&kill.replace("ID", &first));
+        assert_ne!(rig.value("k").await, first);
+    }
+}
+
+#[tokio::test]
+async fn a_sqlite_file_may_be_missing_or_replaced() {
+    let (database, next) = (Database::with(Engine::Sqlite, ONE), Database::with(Engine::Sqlite, ONE));
+    next.sql("UPDATE t SET n = 2");
+    let rig = database.rig("k", "SELECT n FROM t", VALUE);
+    assert_eq!(rig.value("k").await, "1");
+    std::fs::rename(&next.name, &database.name).unwrap();
+    assert_eq!(rig.value("k").await, "2");
+    std::fs::remove_file(&database.name).unwrap();
+    assert_has(&rig.error("k").await, "No such file");
+    std::fs::write(&database.name, "text, and quite enough of it to be taken for a header").unwrap();
+    assert_has(&rig.origin.verify().await.unwrap_err().to_string(), "not a database");
+}
+
+#[tokio::test]
+async fn a_refused_login_names_no_credentials() {
+    for (engine, cause) in SERVERS.into_iter().zip(["password authentication failed", "Access denied"]) {
+        let database = Database::new(engine);
+        let rig = Rig::new(&database.url.replace(PASSWORD, "hunter3"), "k", "query = 'SELECT 1'");
+        let error = rig.origin.verify().await.unwrap_err().to_string();
+        assert_has(&error, cause);
+        assert!(!error.contains("hunter") && !error.contains(&database.name), "{error}");
+    }
+}

@@ -1,0 +1,309 @@
+//! Real PostgreSQL and MariaDB servers on free ports, and SQLite files.
+//!
+//! `Database::new(Engine::Postgres)` is an empty database on a server that the test process shares.
+//! A test that stops its server starts its own with `Server::start`.
+#![allow(dead_code, reason = "each test crate uses a part of this")]
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+pub const PASSWORD: &str = "hunter2";
+/// PostgreSQL refuses to run as root, so root runs the servers as `nobody`.
+const NOBODY: u32 = 65534;
+/// Generous, for a loaded CI machine.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// Runs a server until a line or the end comes on standard input. The end also comes when the tests are killed,
+/// and removes the folder. PostgreSQL's SIGQUIT takes its children with it; MariaDB has none.
+const WATCHDOG: &str = r#"signal=$1; shift; trap '' INT; "$@" & read -r restart
+kill "-$signal" $!; wait; [ -n "$restart" ] || rm -rf "$FOLDER""#;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Engine {
+    Postgres,
+    Mariadb,
+    Sqlite,
+}
+
+pub struct Server {
+    engine: Engine,
+    /// With TLS, holds the files of [`write_certificates`].
+    pub folder: PathBuf,
+    pub port: u16,
+    tls: bool,
+    watchdog: Mutex<Option<Child>>,
+}
+
+/// A database, and a user of the same name who owns it.
+pub struct Database {
+    pub engine: Engine,
+    pub name: String,
+    pub url: String,
+    home: Home,
+}
+
+enum Home {
+    Server(Arc<Server>),
+    Folder(tempfile::TempDir),
+}
+
+impl Database {
+    pub fn new(engine: Engine) -> Self {
+        static SHARED: [OnceLock<Arc<Server>>; 2] = [OnceLock::new(), OnceLock::new()];
+        if engine != Engine::Sqlite {
+            return SHARED[engine as usize].get_or_init(|| Server::start(engine, true)).create_database();
+        }
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let name = folder.path().join("test.db").display().to_string();
+        File::create(&name).expect("an empty database");
+        Self { engine, url: format!("sqlite://{name}"), name, home: Home::Folder(folder) }
+    }
+
+    pub fn server(&self) -> &Server {
+        let Home::Server(server) = &self.home else { panic!("SQLite has no server") };
+        server
+    }
+
+    /// Runs a script. A server's output is returned, a row a line.
+    pub fn sql(&self, script: &str) -> String {
+        let Home::Server(server) = &self.home else {
+            rusqlite::Connection::open(&self.name).and_then(|file| file.execute_batch(script)).expect(script);
+            return String::new();
+        };
+        server.sql(&self.name, script).unwrap_or_else(|error| panic!("{script}: {error}"))
+    }
+
+    /// How many statements that contain `text` the proxy has executed, by the server's own log.
+    pub fn executed(&self, text: &str) -> usize {
+        if self.engine == Engine::Postgres {
+            let head = format!("{}:LOG:  execute ", self.name);
+            let log = self.server().log();
+            return log
+                .split("\n@@")
+                .filter(|entry| entry.starts_with(&head) && entry.contains(text))
+                .count();
+        }
+        self.count(&format!(
+            "mysql.general_log WHERE user_host LIKE '{}[%' AND command_type = 'Execute' AND INSTR(argument, '{text}')",
+            self.name
+        ))
+    }
+
+    /// How many of the proxy's statements that contain `text` are running now.
+    pub fn running(&self, text: &str) -> usize {
+        let name = &self.name;
+        self.count(&match self.engine {
+            Engine::Postgres => {
+                format!(
+                    "pg_stat_activity WHERE usename = '{name}' AND state = 'active' AND query LIKE '%{text}%'"
+                )
+            }
+            _ => format!("information_schema.processlist WHERE user = '{name}' AND info LIKE '%{text}%'"),
+        })
+    }
+
+    fn count(&self, from: &str) -> usize {
+        self.sql(&format!("SELECT count(*) FROM {from}")).parse().expect("a count")
+    }
+}
+
+impl Server {
+    pub fn start(engine: Engine, tls: bool) -> Arc<Self> {
+        let folder = tempfile::tempdir().expect("a temporary folder").keep();
+        write_certificates(&folder);
+        if is_root() {
+            for path in [folder.clone(), folder.join("server.key")] {
+                chown(path, Some(NOBODY), Some(NOBODY)).expect("a folder for nobody");
+            }
+        }
+        let server = Self { engine, folder, port: free_port(), tls, watchdog: Mutex::new(None) };
+        let (installer, options) = match engine {
+            Engine::Postgres => (
+                "initdb",
+                "-D data -U root -E UTF8 --no-locale --no-sync --auth-local=trust --auth-host=scram-sha-256",
+            ),
+            _ => (
+                "mariadb-install-db",
+                "--no-defaults --datadir=./data --skip-test-db --auth-root-authentication-method=normal --innodb-log-file-size=4M",
+            ),
+        };
+        let output = server.command(program(installer)).args(options.split(' ')).output().expect(installer);
+        assert!(output.status.success(), "{installer} failed: {output:?}");
+        server.resume();
+        Arc::new(server)
+    }
+
+    pub fn create_database(self: &Arc<Self>) -> Database {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("app{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let (scheme, script) = match self.engine {
+            Engine::Postgres => (
+                "postgres",
+                format!(
+                    "CREATE USER {name} PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data, pg_write_all_data;
+                 CREATE DATABASE {name} OWNER {name};"
+                ),
+            ),
+            _ => (
+                "mysql",
+                format!(
+                    "CREATE DATABASE {name}; GRANT ALL ON {name}.* TO {name}@'%' IDENTIFIED BY '{PASSWORD}';"
+                ),
+            ),
+        };
+        self.admin(&script).expect("a new database");
+        let url = format!("{scheme}://{name}:{PASSWORD}@127.0.0.1:{}/{name}", self.port);
+        Database { engine: self.engine, name, url, home: Home::Server(self.clone()) }
+    }
+
+    /// Ends the server as a crash would, and keeps its data for [`Self::resume`].
+    pub fn stop(&self) {
+        self.end(b"restart\n");
+    }
+
+    pub fn resume(&self) {
+        let (folder, port) = (self.folder.display(), self.port);
+        let (signal, name, mut options, tls) = match self.engine {
+            Engine::Postgres => (
+                "QUIT",
+                "postgres",
+                format!(
+                    "-D data -p {port} -h 127.0.0.1 -k {folder} -F -N 200 --shared_buffers=16MB --jit=off \
+                         --timezone=UTC --log_statement=all --log_line_prefix=@@%u:"
+                ),
+                format!(
+                    " --ssl=on --ssl_cert_file={folder}/server.pem --ssl_key_file={folder}/server.key --ssl_ca_file={folder}/ca.pem"
+                ),
+            ),
+            _ => (
+                "KILL",
+                "mariadbd",
+                format!(
+                    "--no-defaults --datadir={folder}/data --port={port} --bind-address=127.0.0.1 \
+                         --socket={folder}/socket --skip-name-resolve --character-set-server=utf8mb4 \
+                         --default-time-zone=+00:00 --innodb-log-file-size=4M --innodb-buffer-pool-size=16M \
+                         --general-log --log-output=TABLE"
+                ),
+                format!(
+                    " --ssl-cert={folder}/server.pem --ssl-key={folder}/server.key --ssl-ca={folder}/ca.pem"
+                ),
+            ),
+        };
+        options.push_str(if self.tls { &tls } else { "" });
+        let log =
+            File::options().create(true).append(true).open(self.folder.join("log")).expect("a log file");
+        let mut command = self.command("sh");
+        command.args(["-c", WATCHDOG, "sh", signal]).arg(program(name)).args(options.split(' '));
+        command.env("FOLDER", &self.folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+        *self.watchdog.lock().expect("no panic") = Some(command.spawn().expect("sh"));
+
+        let started = Instant::now();
+        while let Err(error) = self.admin("SELECT 1") {
+            assert!(started.elapsed() < START_TIMEOUT, "{name} did not start: {error}\n{}", self.log());
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn end(&self, last_words: &[u8]) {
+        if let Some(mut watchdog) = self.watchdog.lock().expect("no panic").take() {
+            watchdog.stdin.take().expect("a pipe").write_all(last_words).expect("a live watchdog");
+            watchdog.wait().expect("the watchdog's end");
+        }
+    }
+
+    fn admin(&self, script: &str) -> Result<String, String> {
+        self.sql(if self.engine == Engine::Postgres { "postgres" } else { "mysql" }, script)
+    }
+
+    fn sql(&self, database: &str, script: &str) -> Result<String, String> {
+        let (folder, port) = (self.folder.display(), self.port);
+        let (client, options) = match self.engine {
+            Engine::Postgres => ("psql", format!("-XqAt -v ON_ERROR_STOP=1 -U root -h {folder} -p {port}")),
+            _ => (
+                "mariadb",
+                format!("--no-defaults -BN -u root -S {folder}/socket --default-character-set=utf8mb4"),
+            ),
+        };
+        let mut command = self.command(program(client));
+        command.args(options.split(' ')).arg(database).env("PGCLIENTENCODING", "UTF8");
+        let mut client = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect(client);
+        // A client that cannot connect leaves without reading; its status says so.
+        let _ = client.stdin.take().expect("a pipe").write_all(script.as_bytes());
+        let output = client.wait_with_output().expect("the client's end");
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+        if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    }
+
+    fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.join("log")).unwrap_or_default()).into_owned()
+    }
+
+    fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        // Sessions default to UTC; a system zone that differs shows code that confuses the two.
+        command.current_dir(&self.folder).env("TMPDIR", &self.folder).env("TZ", "CST-8");
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.end(b"");
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+/// Writes `ca.pem`, then `server` (for 127.0.0.1 only) and `client`, each as `.pem` and `.key`.
+pub fn write_certificates(folder: &Path) {
+    let key = || KeyPair::generate().expect("a key");
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, "test CA");
+    let ca = CertifiedIssuer::self_signed(params, key()).expect("a CA");
+    let write = |name: String, pem: String| fs::write(folder.join(name), pem).expect("a writable folder");
+    write("ca.pem".into(), ca.pem());
+    for name in ["server", "client"] {
+        let (key, params) = (key(), CertificateParams::new(["127.0.0.1".to_owned()]).expect("a valid name"));
+        write(format!("{name}.pem"), params.signed_by(&key, &ca).expect("a certificate").pem());
+        write(format!("{name}.key"), key.serialize_pem());
+    }
+    fs::set_permissions(folder.join("server.key"), Permissions::from_mode(0o600)).expect("a private key");
+}
+
+fn is_root() -> bool {
+    tempfile::tempfile().and_then(|file| file.metadata()).expect("a temporary file").uid() == 0
+}
+
+/// Below the ephemeral range, so that no outgoing connection takes it while its server is down.
+fn free_port() -> u16 {
+    let free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(7000..10000)).find(free).expect("an endless search")
+}
+
+/// Debian keeps database servers off a user's PATH.
+fn program(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let newest =
+        versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
+    let folders = newest.into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    let found = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
+}
