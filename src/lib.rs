@@ -2,4 +2,5 @@
 
 mod config;
 mod origin;
+mod server;
 mod telemetry;

@@ -85,7 +85,9 @@ fn read_batch(table: &Table, pattern: &Pattern, kind: OriginKind) -> Result<Opti
     if pattern.captures().len() != 1 {
         return Err(query.fault("`batch_query` needs a pattern with exactly one capture"));
     }
-    if parameter_count(table, &query, kind)? != 1 || sql::placeholders(query.text(), kind).len() != 1 {
+    // The list may be wanted twice, as in a UNION: every `?` stands for it, and so does every `$1`.
+    let lists = parameter_count(table, &query, kind)?;
+    if lists == 0 || (lists > 1 && kind == OriginKind::Postgres) {
         let example = if kind == OriginKind::Postgres { "id = ANY($1)" } else { "id IN (?)" };
         return Err(
             query.expected(&format!("a query with one placeholder for the list, as in `WHERE {example}`"))

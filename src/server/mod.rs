@@ -1,0 +1,3 @@
+//! Listeners, workers, the admin port, reloading and draining.
+
+mod admin;
