@@ -5,6 +5,8 @@ mod hot_keys;
 mod latency;
 mod logs;
 mod metrics;
+#[cfg(test)]
+mod published_tests;
 mod repeats;
 
 pub use latency::Latencies;

@@ -91,10 +91,14 @@ fn judge(line: &str, in_headers: bool) -> (usize, Show) {
     let key_end = line[key_start..].find(|c| !in_key(c)).map_or(line.len(), |at| key_start + at);
     let (key, rest) = (&line[key_start..key_end], &line[key_end..]);
     let value = rest.trim_start().strip_prefix(['=', ':']).map(str::trim_start);
-    let value_start = line.len() - value.unwrap_or(rest).len();
+    let value_start = line.len() - value.unwrap_or(rest.trim_start()).len();
     let name = key.rsplit('.').next().unwrap_or(key);
     match keys::all().into_iter().find(|(_, known)| known.name == name) {
-        Some((_, known)) if !in_headers && !names_headers(key) => (value_start, Show::of(known.kind)),
+        // Another key may follow on the same line.
+        Some((_, known)) if Show::of(known.kind) == Show::All && rest.to_lowercase().contains("passw") => {
+            (value_start, Show::Nothing)
+        }
+        Some((_, known)) if !in_headers && !names_headers(line) => (value_start, Show::of(known.kind)),
         // A bare word, or one that ends in base64's padding, could be a secret that slipped onto its own line.
         _ if value.is_none_or(|value| value.trim_matches(['=', '"', '\'']).is_empty()) => {
             (key_start, Show::Nothing)

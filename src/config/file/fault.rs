@@ -32,6 +32,8 @@ impl Fault {
             Some("the file seems to be UTF-16; save it as UTF-8".to_owned())
         } else if text.contains('\r') {
             Some("a line ends in a lone carriage return; save the file with LF or CRLF line ends".to_owned())
+        } else if line.starts_with("```") {
+            Some("this line is a Markdown code fence; remove it".to_owned())
         } else if line.contains(['“', '”', '‘', '’', '„']) {
             Some("this line has curly quotes; TOML needs straight ones (\")".to_owned())
         } else if let Some(c) = line.chars().find(unseen) {

@@ -86,6 +86,9 @@ fn parse_on(host: &dyn Host, text: &str, path: &Path) -> Result<Loaded, ConfigEr
 }
 
 fn read(root: &Table) -> Result<Config, Fault> {
+    if root.is_empty() {
+        root.warn(root.fault_at("rules", "the file sets nothing, so every command is passed through"));
+    }
     let (server, log) = (server::read(root)?, server::read_log(&root.table("log")?)?);
     let redis = redis::read(&root.table("redis")?)?;
     if let Err(cause) = server::check_no_loop(&server, &redis) {

@@ -84,7 +84,10 @@ pub fn read(table: &Table) -> Result<Redis, Fault> {
         table.forbid(&["tls"], "would have no effect, since `url` is not rediss://")?;
     }
     let login = |prefix: &str| {
-        credentials(read_login(table, prefix)?.or(endpoints.login.clone())).map_err(|cause| {
+        // Sentinels and data nodes with different passwords need not share a user name either.
+        let own = read_login(table, prefix)?;
+        let apart = master.is_some() && own.password.is_some() && endpoints.login.password.is_some();
+        credentials(if apart { own } else { own.or(endpoints.login.clone()) }).map_err(|cause| {
             let key = format!("{prefix}username");
             table.fault_at(if table.has(&key) { &key } else { "url" }, cause)
         })
@@ -95,7 +98,7 @@ pub fn read(table: &Table) -> Result<Redis, Fault> {
             "needs `sentinel_master`",
         )?;
     }
-    let sentinel = match master {
+    let sentinel = match &master {
         Some(master) => Some(Sentinel { master: master.text().to_owned(), credentials: login("sentinel_")? }),
         None => None,
     };

@@ -52,6 +52,10 @@ impl<'a> Table<'a> {
         self.entries.is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_none_or(DeTable::is_empty)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.node(name).is_some()
     }

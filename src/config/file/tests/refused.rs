@@ -1,0 +1,244 @@
+//! Each mistake is refused, with its cause.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+#[track_caller]
+fn refuses(base: &str, cases: &[(&str, &str)]) {
+    for (lines, cause) in cases {
+        let error = error(&with(base, lines));
+        assert!(error.contains(cause), "{lines}\nshould say: {cause}\nbut says: {error}");
+    }
+}
+
+#[test]
+fn an_error_shows_the_file_the_line_and_what_was_expected() {
+    let expected = r#"`strategy` must be `mutex` or `logical`
+  --> /etc/hg/herdgate.toml:10:12
+   |
+10 | strategy = "logicl"
+   |            ^^^^^^^^
+   |
+   = help: did you mean `logical`?"#;
+    assert_eq!(
+        error(&format!("\u{feff}{HTTP}strategy = \"logicl\" # old\n").replace('\n', "\r\n")),
+        expected
+    );
+}
+
+#[test]
+fn syntax() {
+    refuses(
+        HTTP,
+        &[
+            ("ttl = 30m", "9 | ttl = 30m"),
+            ("ttl = 30m", "need quotes"),
+            ("ttl = \"30m", "9 | ttl = \"30m"),
+            ("ttl = “30m”", "curly quotes"),
+            ("ttl =\u{a0}\"30m\"", "U+00A0"),
+            ("ttl ＝ \"30m\"", "full-width"),
+            (r#"path = "C:\shops""#, "backslash"),
+            ("db = 1\ndb = 2", "duplicate key"),
+        ],
+    );
+    assert!(error(&format!("```toml\n{HTTP}```\n")).contains("Markdown code fence"));
+    assert!(error("w\0o\0").contains("UTF-16"));
+    assert!(error(&HTTP.replace('\n', "\r")).contains("lone carriage return"));
+}
+
+#[test]
+fn structure() {
+    refuses(
+        HTTP,
+        &[
+            ("tll = 1", "did you mean `ttl`?"),
+            ("staleFor = 1", "did you mean `stale_for`?"),
+            ("zzz = 1", "expected `name`, `pattern`,"),
+            ("workers = 2", "belongs at the top of the file"),
+            ("timeout = 2", "belongs in `[origins.NAME]`"),
+            ("ttl = [1]", "takes a single value"),
+            ("json = 'camelCase'", "expected a section headed `[rules.json]`"),
+        ],
+    );
+    assert!(
+        error(&HTTP.replace("ttl = \"30m\"", ""))
+            .contains("`ttl` is missing in `[[rules]]`\n --> /etc/hg/herdgate.toml:4:")
+    );
+    assert!(error(&HTTP.replace("[[rules]]", "[rules]")).contains("double brackets"));
+    assert!(error(&HTTP.replace("[[rules]]", "[[rule]]")).contains("did you mean `rules`?"));
+    assert!(error(&HTTP.replace("[origins.api]", "[origins]")).contains("headed `[origins.NAME]`"));
+    assert!(
+        error(&format!("{HTTP}{}", &HTTP[HTTP.find("[[").unwrap()..])).contains("two rules are named `shop`")
+    );
+}
+
+#[test]
+fn values() {
+    refuses(
+        HTTP,
+        &[
+            ("ttl = 'soon'", "must be a duration"),
+            ("ttl = '1 5m'", "must be a duration"),
+            ("ttl = -1", "must be a duration"),
+            ("ttl = nan", "must be a duration"),
+            ("ttl = 0", "longer than zero"),
+            ("ttl = '10us'", "at least 1ms"),
+            ("ttl = '30M'", "minutes or months"),
+            ("ttl = 9223372036854775807", "at most 100 years"),
+            ("ttl = '99999999999999999999999h'", "at most 100 years"),
+            ("ttl = '${EMPTY}'", "`ttl` is empty"),
+            ("ttl = '${NESTED}'", "once its variables are expanded"),
+            ("ttl = '${UNSET}'", "`UNSET` is not set"),
+            ("ttl = '${N'", "expected `${NAME}`"),
+            ("ttl = '${file:missing}'", "cannot read /etc/hg/missing"),
+            ("jitter = 10", "from 0 to below 1"),
+            ("jitter = nan", "from 0 to below 1"),
+            ("db = -1", "a whole number from 0"),
+            ("refresh_ahead = 'maybe'", "`true` or `false`"),
+            ("json = { time_zone = 'Mars/Base' }", "a zone such as"),
+        ],
+    );
+}
+
+#[test]
+fn rules() {
+    refuses(
+        HTTP,
+        &[
+            ("name = \"a\\nb\"", "control character"),
+            ("origin = 'apj'", "did you mean `api`?"),
+            ("pattern = 'shop:<id:number>'", "unknown capture type"),
+            ("pattern = 'herdgate:<id>'", "the proxy's own"),
+            ("strategy = 'logical'", "needs `stale_for`"),
+            ("strategy = 'logical'\nstale_for = 0", "longer than zero"),
+            ("query = 'SELECT 1'", "`query` applies only to SQL origins"),
+            ("json = { nulls = 'omit' }", "`nulls` applies only to SQL origins"),
+            ("path = '/shops/<idd>'", "did you mean `id`?"),
+            ("path = '/shops/{id}'", "as `<id>`"),
+            ("path = '/shops/:id'", "as `<id>`"),
+            ("path = 'https://h/<id>'", "only the part"),
+            ("path = '/<id>#a'", "%23"),
+            ("body = '{}'", "needs method"),
+            ("method = 'post'\npattern = 'k:<id>'\nbody = '{\"id\": <id>}'", "inside quotes"),
+            ("json_pointer = 'data.id'", "a JSON Pointer"),
+        ],
+    );
+    assert!(error(&HTTP.replace("path =", "#")).contains("`path` is missing"));
+    refuses(
+        SQL,
+        &[
+            ("path = '/'", "`path` applies only to HTTP origins"),
+            ("query = 'SELECT ?, ?'", "2 placeholders but the pattern has 1 capture"),
+            ("query = \"SELECT '?', $1, <id>\"", "placeholder is `?`"),
+            ("url = 'postgres://h'", "placeholders are `$1`"),
+            ("url = 'postgres://h'\nquery = 'SELECT $2'", "numbered from 1"),
+            ("params = ['id', 'id']", "1 placeholder but `params` names 2"),
+            ("params = ['ID']", "did you mean `id`?"),
+            ("query = 'SELECT ?; SELECT 1'", "a single statement"),
+            ("query = \"SELECT ?, 'a\"", "never closed"),
+            ("query = '-- later'", "a SQL statement"),
+            ("batch_query = 'SELECT ?'", "needs `batch_key`"),
+            ("batch_key = 'id'", "needs `batch_query`"),
+            ("batch_query = 'SELECT 1'\nbatch_key = 'id'", "`WHERE id IN (?)`"),
+            (
+                "pattern = '<a>:<id>'\nparams = 'id'\nbatch_query = 'SELECT ?'\nbatch_key = 'id'",
+                "exactly one capture",
+            ),
+            ("warm_query = 'SELECT ?'", "free of placeholders"),
+        ],
+    );
+}
+
+#[test]
+fn origins() {
+    refuses(
+        "[origins.o]\nurl = 'http://h'",
+        &[
+            ("url = 'h:80'", "begins http://"),
+            ("url = 'jdbc:mysql://h/d'", "without `jdbc:`"),
+            ("url = 'http:///a'", "no host"),
+            ("url = 'http://h/<id>'", "belong in a rule's `path`"),
+            ("url = 'mysql://h:99999/d'", "up to 65535"),
+            ("url = 'mysql://u:a/b@h/d'", "%2F"),
+            ("url = 'postgres://u:12#b@h/d'", "%23"),
+            ("url = 'sqlite://:memory:'", "path of a database file"),
+            ("url = 'sqlite://a'\npassword = 'p'", "does not apply to SQLite"),
+            ("url = 'mysql://h'\nheaders = {}", "only to HTTP origins"),
+            ("tls.ca_file = 'ca'", "not https://"),
+            ("url = 'https://h'\ntls.cert_file = 'c'", "needs `key_file`"),
+            ("url = 'https://h'\ntls.ca_file = 'missing'", "cannot read /etc/hg/missing"),
+            ("headers = { 'A: b' = 'c' }", "no colon or space"),
+            ("headers = { A = \"b\\r\\nC: d\" }", "line break"),
+            ("headers = { A = 'b', a = 'c' }", "given twice"),
+            ("headers = { Content-Length = 1 }", "set by the proxy"),
+            ("proxy = 'socks5://h'", "begins http://"),
+            ("max_concurrency = 0", "from 1 to"),
+            ("rate_limit = 0", "requests a second"),
+            ("max_response_size = '1 parsec'", "a size such as"),
+            ("max_response_size = '99999999999TiB'", "can address"),
+        ],
+    );
+}
+
+#[test]
+fn redis_and_listeners() {
+    refuses(
+        "[redis]",
+        &[
+            ("url = []", "at least one address"),
+            ("url = 'http://h'", "expected redis://"),
+            ("url = 'redis://h/2'", "a rule has `db`"),
+            ("url = 'redis://h?db=2'", "no parameters"),
+            ("url = 'redis://a:1,b:2'", "its own URL"),
+            ("url = 'redis://::1'", "in brackets"),
+            ("url = ['redis://a', 'rediss://b']", "every URL"),
+            ("url = ['redis://:a@a', 'redis://:b@b']", "different credentials"),
+            ("url = 'redis://pw@h'", "redis://:PASSWORD@HOST"),
+            ("url = 'redis://localhost:6380'", "forward to itself"),
+            ("password = 'a'\npassword_file = 'b'", "not both"),
+            ("sentinel_password = 'a'", "needs `sentinel_master`"),
+            ("tls.ca_file = 'ca'", "not rediss://"),
+            ("url = 'rediss://h'\ntls.server_name = 'h:1'", "without a port"),
+            ("key_prefix = '{hg}'", "braces"),
+            ("key_prefix = ''", "is empty"),
+            ("lease_ttl = '2ms'", "at least 50ms"),
+        ],
+    );
+    refuses(
+        "",
+        &[
+            ("listen = []", "at least one address"),
+            ("listen = ':6380'", "no host"),
+            ("listen = '127.0.0.1'", "no port"),
+            ("listen = '/run/h.sock'", "unix:PATH"),
+            ("listen = [7000, '127.0.0.1:7000']", "twice"),
+            ("admin.listen = 6380", "twice"),
+            ("announce = 'h'", "with a port"),
+            ("workers = 0", "from 1 to 1024"),
+            ("tls.cert_file = 'c'", "`key_file` is missing in `[tls]`"),
+            ("limits.max_bulk_size = '2GiB'", "no more than `max_request_size`"),
+            ("near_cache.max_size = 0", "more than zero"),
+        ],
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_damage_gives_a_configuration_or_an_error_with_a_line(
+        base in prop::sample::select(vec![HTTP, SQL]),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..12usize, "[\\[\\]{}<>\"'=#$:@?/.\\\\ \n\ré商“a0]{0,3}"), 1..4),
+    ) {
+        let mut text: Vec<char> = base.chars().collect();
+        for (at, removed, inserted) in edits {
+            let at = at.index(text.len());
+            text.splice(at..text.len().min(at + removed), inserted.chars());
+        }
+        if let Err(error) = parse(&String::from_iter(text)) {
+            prop_assert!(error.to_string().contains("--> /etc/hg/herdgate.toml:"), "{error}");
+        }
+    }
+}
