@@ -1,0 +1,32 @@
+-- Ends a lease. The key changes only if the lease still stands and the key is as it was when that was taken.
+local side, key = KEYS[1], KEYS[2]
+local token, channel, message, record, record_ms = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local old_digest, old_life, may_be_gone, value, value_ms = ARGV[6], tonumber(ARGV[7]), ARGV[8], ARGV[9], ARGV[10]
+
+if redis.call('GET', side) ~= 'L' .. token then
+  return 'refused'
+end
+
+local verdict = 'accepted'
+if key then
+  local current = redis.pcall('GET', key)
+  local unchanged = not current and (old_digest == '' or may_be_gone == '1')
+  if type(current) == 'string' and redis.sha1hex(current) == old_digest then
+    local life = redis.call('PTTL', key)
+    unchanged = life <= old_life and (life < 0) == (old_life < 0)
+  end
+  if not unchanged then
+    verdict = 'refused'
+  elseif value then
+    local result = value_ms and redis.pcall('SET', key, value, 'PX', value_ms) or redis.pcall('SET', key, value)
+    verdict = result.err and 'unstored' or verdict
+  elseif current then
+    redis.call('DEL', key)
+  end
+end
+
+if verdict ~= 'accepted' or record == '' or redis.pcall('SET', side, record, 'PX', record_ms).err then
+  redis.call('DEL', side)
+end
+redis.pcall('PUBLISH', channel, message)
+return verdict

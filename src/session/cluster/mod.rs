@@ -1,0 +1,12 @@
+//! Makes a Cluster look like one Redis: a request becomes pieces, each for one node, whose replies are merged.
+
+mod describe;
+mod merge;
+mod plan;
+mod redirect;
+mod scatter;
+mod stateful;
+
+pub use redirect::Progress;
+pub use scatter::Scatter;
+pub use stateful::Queued;

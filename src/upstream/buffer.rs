@@ -1,0 +1,67 @@
+//! A queue of bytes that gives its memory back.
+
+/// An emptied buffer keeps this much room, so that steady traffic of large values does not allocate.
+const KEPT_ROOM: usize = 256 * 1024;
+
+#[derive(Debug, Default)]
+pub struct Buffer {
+    data: Vec<u8>,
+    start: usize,
+}
+
+impl Buffer {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.data[self.start..]
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.data.len() - self.start
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The vector whose end is the end of the queue. Only append to it.
+    #[inline]
+    pub fn tail(&mut self) -> &mut Vec<u8> {
+        &mut self.data
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.data.extend_from_slice(bytes);
+    }
+
+    /// Appends `bytes`, without copying them if nothing is queued.
+    pub fn adopt(&mut self, bytes: Vec<u8>) {
+        if self.is_empty() && bytes.len() > self.data.capacity() {
+            *self = Self { data: bytes, start: 0 };
+        } else {
+            self.push(&bytes);
+        }
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+        // Moving no more bytes than were consumed keeps the cost linear.
+        if self.start >= self.len() {
+            self.data.drain(..self.start);
+            self.start = 0;
+            if self.data.capacity() > KEPT_ROOM.max(self.data.len() * 4) {
+                self.data.shrink_to_fit();
+            }
+        }
+    }
+
+    /// Frees the room of an empty buffer.
+    pub fn release(&mut self) {
+        if self.is_empty() {
+            *self = Self::default();
+        }
+    }
+}
