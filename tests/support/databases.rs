@@ -4,6 +4,7 @@
 //! A test that stops its server starts its own with `Server::start`.
 #![allow(dead_code, reason = "each test crate uses a part of this")]
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::net::TcpListener;
@@ -291,14 +292,17 @@ fn is_root() -> bool {
     tempfile::tempfile().and_then(|file| file.metadata()).expect("a temporary file").uid() == 0
 }
 
-/// Below the ephemeral range, so that no outgoing connection takes it while its server is down.
-fn free_port() -> u16 {
-    let free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(7000..10000)).find(free).expect("an endless search")
+/// Never the same twice, and below the ephemeral range, so that nothing takes it while its server is down.
+/// The port 10,000 higher, which a Cluster node also uses, lies between the two ranges.
+pub fn free_port() -> u16 {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut given = GIVEN.lock().expect("no panic");
+    let free = |port: &u16| given.insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(10000..20000)).find(free).expect("an endless search")
 }
 
 /// Debian keeps database servers off a user's PATH.
-fn program(name: &str) -> PathBuf {
+pub fn program(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let newest =

@@ -1,0 +1,7 @@
+//! The real binary against real servers. `REDIS_SERVER` names the Redis or Valkey program to use.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod loading;
