@@ -18,6 +18,7 @@ use parking_lot::RwLock;
 pub use lease::side_key;
 pub use policy::{Life, epoch_millis};
 pub use rules::{Rule, Rules, RulesError};
+pub use wake::channel as wake_channel;
 
 use crate::config::Config;
 use crate::near::{Feed, Near};

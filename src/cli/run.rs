@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 impl Args {
-    fn load(&self) -> Result<Loaded, ConfigError> {
+    pub fn load(&self) -> Result<Loaded, ConfigError> {
         let mut loaded = match &self.config {
             Some(path) => Config::load(path)?,
             None => Loaded { config: Config::default(), warnings: Vec::new() },

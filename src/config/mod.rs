@@ -15,7 +15,7 @@ mod tls;
 pub use file::{ConfigError, Loaded, json_schema};
 pub use matcher::Matcher;
 pub use model::*;
-pub use pattern::{Capture, CaptureKind, Pattern, PatternError};
+pub use pattern::{Capture, CaptureKind, Pattern};
 pub use secret::Secret;
 pub use template::{Part, Template};
 pub use tls::{TlsError, root_store};

@@ -171,6 +171,8 @@ pub struct HttpRequest {
 pub struct SqlRequest {
     /// As the user wrote it, comments and trailing semicolon included.
     pub query: String,
+    /// The same with `***` for each variable.
+    pub shown_query: String,
     /// For each placeholder in turn, the index of its capture.
     pub params: Vec<usize>,
     pub shape: Shape,

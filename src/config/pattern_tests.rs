@@ -1,6 +1,7 @@
 //! Patterns and the matcher against a naive oracle.
 
-use super::{CaptureKind, Matcher, Pattern, PatternError};
+use super::pattern::PatternError;
+use super::{CaptureKind, Matcher, Pattern};
 
 const UUID: &str = "123e4567-e89b-12d3-a456-426614174000";
 

@@ -8,6 +8,8 @@ use super::{Capture, Pattern};
 pub struct Template {
     source: String,
     parts: Vec<Part>,
+    /// The same without what came from variables.
+    shown: Vec<Part>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -49,7 +51,16 @@ impl Template {
         }
         parts.push(Part::Text(text + rest));
         parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
-        Ok(Self { source: source.to_owned(), parts })
+        Ok(Self { source: source.to_owned(), shown: parts.clone(), parts })
+    }
+
+    pub(super) fn shown_as(self, concealed: Self) -> Self {
+        Self { shown: concealed.parts, ..self }
+    }
+
+    /// What may be shown to a person.
+    pub fn concealed(&self) -> Self {
+        Self { parts: self.shown.clone(), ..Self::default() }
     }
 
     pub fn parts(&self) -> &[Part] {

@@ -15,4 +15,5 @@ mod urgency;
 pub use error::{LoadError, SetupError};
 pub use guarded::Origin;
 pub use loader::Loader;
+pub use sql::MAX_BATCH;
 pub use urgency::Urgency;

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+pub use listener::is_guarded;
 pub use reload::Reloader;
 
 use crate::cache::{Cache, RulesError};

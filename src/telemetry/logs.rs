@@ -17,7 +17,7 @@ use crate::config::Log;
 /// Sends logs to standard error. Only the first call in a process has an effect.
 pub fn init_logs(log: &Log) {
     let repeats = Repeats::default();
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+    let colour = takes_colour(&io::stderr());
     if tracing::subscriber::set_global_default(subscriber(log, colour, io::stderr, repeats.clone())).is_ok() {
         std::thread::spawn(move || {
             loop {
@@ -26,6 +26,10 @@ pub fn init_logs(log: &Log) {
             }
         });
     }
+}
+
+pub fn takes_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
 }
 
 fn subscriber<W>(

@@ -10,5 +10,5 @@ mod published_tests;
 mod repeats;
 
 pub use latency::Latencies;
-pub use logs::init_logs;
+pub use logs::{init_logs, takes_colour};
 pub use metrics::{BreakerState, LoadResult, Metrics, OriginMetrics, Outcome, RuleMetrics};

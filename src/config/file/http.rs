@@ -66,7 +66,8 @@ fn read_body(value: &Value, pattern: &Pattern, origin: &Origin) -> Result<Templa
 }
 
 fn template(value: &Value, text: &str, pattern: &Pattern) -> Result<Template, Fault> {
-    Template::parse(text, pattern).map_err(|error| match &error {
+    let parse = || Ok(Template::parse(text, pattern)?.shown_as(Template::parse(value.concealed(), pattern)?));
+    parse().map_err(|error| match &error {
         TemplateError::UnknownCapture(name) => unknown_capture(value, name, pattern),
         TemplateError::Typed(_) => value.fault(error.to_string()),
     })

@@ -50,6 +50,9 @@ pub fn read(
     };
     Ok(SqlRequest {
         query: query.text().to_owned(),
+        // A query that is all one variable is SQL kept in a file, not a secret.
+        shown_query: if query.concealed().trim() == "***" { query.text() } else { query.concealed() }
+            .to_owned(),
         params,
         shape,
         json,

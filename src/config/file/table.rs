@@ -236,9 +236,14 @@ impl<'a> Table<'a> {
             DeValue::String(text) => {
                 let is_url = matches!(key.kind, Kind::Url | Kind::Urls);
                 let insert = if is_url { url::insert_variable } else { |_: &str, value, _: &str| value };
-                let expanded = variables::expand(text, *host, folder, insert);
-                let value = Value::new(key, node.span(), expanded.map_err(|error| fault(error.to_string()))?);
-                return Ok(if value.exact() == text { value } else { value.expanded() });
+                let expand = |insert: fn(&str, String, &str) -> String| {
+                    variables::expand(text, *host, folder, insert).map_err(|error| fault(error.to_string()))
+                };
+                let value = Value::new(key, node.span(), expand(insert)?);
+                if value.exact() == text {
+                    return Ok(value);
+                }
+                return Ok(value.expanded(expand(|_, _, _| "***".to_owned())?));
             }
             DeValue::Integer(number) if numeric => number.to_string(),
             DeValue::Float(number) if numeric => number.to_string(),

@@ -18,17 +18,22 @@ pub struct Value {
     key: &'static Key,
     span: Range<usize>,
     text: String,
-    /// Whether variables made the text differ from what the file shows.
-    expanded: bool,
+    /// With `***` for each variable, if variables made the text differ from what the file shows.
+    concealed: Option<String>,
 }
 
 impl Value {
     pub fn new(key: &'static Key, span: Range<usize>, text: String) -> Self {
-        Self { key, span, text, expanded: false }
+        Self { key, span, text, concealed: None }
     }
 
-    pub fn expanded(self) -> Self {
-        Self { expanded: true, ..self }
+    pub fn expanded(self, concealed: String) -> Self {
+        Self { concealed: Some(concealed), ..self }
+    }
+
+    /// The text as it may be shown, since any variable could hold a secret.
+    pub fn concealed(&self) -> &str {
+        self.concealed.as_deref().unwrap_or(&self.text)
     }
 
     pub fn span(&self) -> Range<usize> {
@@ -54,7 +59,7 @@ impl Value {
 
     /// Names a variable's fault without its value, which could be a secret in the wrong place.
     pub fn expected(&self, what: &str) -> Fault {
-        let source = if self.expanded { ", once its variables are expanded" } else { "" };
+        let source = if self.concealed.is_some() { ", once its variables are expanded" } else { "" };
         self.fault(format!("`{}` must be {what}{source}", self.key.name))
     }
 

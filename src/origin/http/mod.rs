@@ -13,7 +13,7 @@ use reqwest::{Client, Response, Url};
 
 use super::error::{causes, root_cause};
 use super::{LoadError, SetupError};
-use crate::config::{self, HttpRequest};
+use crate::config::{self, HttpRequest, Template};
 
 const JSON: &str = "application/json";
 
@@ -78,6 +78,8 @@ impl Service {
                 .clear()
                 .extend_pairs(self.base.query_pairs().map(|(name, _)| (name, "***")));
         }
+        let (path, body) = (request.path.concealed(), request.body.as_ref().map(Template::concealed));
+        let request = &HttpRequest { path, body, ..request.clone() };
         let method = if request.post { "POST" } else { "GET" };
         let mut lines = vec![format!("{method} {}", fill::url(&base, &request.path, captures)?)];
         lines.extend(self.headers.keys().map(|name| format!("{name}: ***")));

@@ -66,7 +66,8 @@ impl Queries {
             true => format!("\nparameter {} = {}", at + 1, param.text),
             false => format!("\nparameter {} = {:?}", at + 1, param.text),
         };
-        self.single.text.trim().to_owned() + &self.params(captures).enumerate().map(line).collect::<String>()
+        let query = config::sql::statement(&self.request.shown_query, self.kind);
+        query.trim().to_owned() + &self.params(captures).enumerate().map(line).collect::<String>()
     }
 
     pub async fn load(&self, database: &Database, captures: &[String]) -> Loaded {

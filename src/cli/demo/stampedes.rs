@@ -1,0 +1,138 @@
+//! The demo's three parts, and what each measured.
+
+use std::time::{Duration, Instant};
+
+use indicatif::HumanCount;
+use tokio::time::{sleep, timeout};
+
+use super::Stage;
+use super::herd::{Client, Herd, Latencies};
+use crate::cli::Failure;
+use crate::cli::output::{BAD, GOOD, STRONG, count, elapsed, paint, print};
+
+const SHOP: i64 = 1;
+const NEW_NAME: &str = "Lakeside Tea House";
+/// How many clients read across the expiry, and how long each rests between reads.
+const READERS: usize = 100;
+const REST: Duration = Duration::from_millis(25);
+/// The `ttl` of the logical rule in herdgate.toml.
+const HOT_TTL: Duration = Duration::from_secs(2);
+/// The parts take a few seconds together; this only keeps a fault from hanging the demo.
+const DEADLINE: Duration = Duration::from_secs(60);
+/// With its label, the longest bar fits 80 columns.
+const BAR_WIDTH: usize = 50;
+
+pub async fn run(stage: &Stage) -> Result<(), Failure> {
+    let parts =
+        async { Ok::<_, Failure>([cold(stage).await?, cache_aside(stage).await?, expiry(stage).await?]) };
+    let [cold, aside, expiry] =
+        timeout(DEADLINE, parts).await.map_err(|_| "the stampedes did not finish")??;
+    for (part, queries) in [("a", cold), ("c", expiry)] {
+        if queries != 1 {
+            return Err(format!("part ({part}) should take one origin query, and took {queries}").into());
+        }
+    }
+    let verdict =
+        format!("With herdgate a herd cost {cold} origin query. Without it, {}.", HumanCount(aside as u64));
+    print(paint(STRONG, verdict))?;
+    print("This origin is as fast under any load; a real database would make (b) wait.\n")
+}
+
+async fn cold(stage: &Stage) -> Result<usize, Failure> {
+    heading("a", format!("{} GET a cold key through two proxies", count(stage.clients, "client")))?;
+    let (herd, before) = (Herd::connect(&stage.proxies, stage.clients).await?, stage.shop.queries());
+    let reads = herd.run(|mut client| async move {
+        let began = Instant::now();
+        let value = client.call(&["GET", &format!("cache:shop:{SHOP}")]).await?;
+        Ok((client, (began.elapsed(), name_in(value)?)))
+    });
+    report_herd(stage, reads.await?, before)
+}
+
+async fn cache_aside(stage: &Stage) -> Result<usize, Failure> {
+    heading("b", "The same herd straight on Redis, with cache-aside: GET, query, SET".to_owned())?;
+    let (herd, before) = (Herd::connect(&[stage.redis], stage.clients).await?, stage.shop.queries());
+    let reads = herd.run(|mut client| {
+        let (shop, key) = (stage.shop.clone(), format!("aside:shop:{SHOP}"));
+        async move {
+            let began = Instant::now();
+            let mut value = client.call(&["GET", &key]).await?;
+            if value.is_none() {
+                value = shop.rebuild(SHOP).await?;
+                client.call(&["SET", &key, value.as_deref().unwrap_or_default(), "EX", "1800"]).await?;
+            }
+            Ok((client, (began.elapsed(), name_in(value)?)))
+        }
+    });
+    report_herd(stage, reads.await?, before)
+}
+
+fn report_herd(stage: &Stage, reads: Vec<(Duration, String)>, before: usize) -> Result<usize, Failure> {
+    let (times, names): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
+    let alike = names.iter().filter(|name| **name == names[0]).count();
+    let queries = report(stage, before, times)?;
+    row("replies", format!("{} × {:?}\n", HumanCount(alike as u64), names[0]))?;
+    Ok(queries)
+}
+
+async fn expiry(stage: &Stage) -> Result<usize, Failure> {
+    let (readers, key) = (READERS.min(stage.clients), format!("hot:shop:{SHOP}"));
+    heading("c", format!("The shop is renamed, and {readers} clients read across a logical expiry"))?;
+    let herd = Herd::connect(&stage.proxies, readers).await?;
+    let old_name = name_in(Client::connect(stage.proxies[0]).await?.call(&["GET", &key]).await?)?;
+    let (expires, before) = (Instant::now() + HOT_TTL, stage.shop.queries());
+    stage.shop.rename(SHOP, NEW_NAME)?;
+    let reads = herd.run(|mut client| {
+        let key = key.clone();
+        async move {
+            let (mut times, mut stale) = (Vec::new(), 0);
+            loop {
+                let began = Instant::now();
+                let name = name_in(client.call(&["GET", &key]).await?)?;
+                times.push(began.elapsed());
+                if name == NEW_NAME {
+                    return Ok((client, (times, stale, expires.elapsed())));
+                }
+                stale += u64::from(began > expires);
+                sleep(REST).await;
+            }
+        }
+    });
+    let reads = reads.await?;
+    let stale = HumanCount(reads.iter().map(|(_, stale, _)| stale).sum());
+    let last = elapsed(reads.iter().map(|(.., renamed)| *renamed).max().unwrap_or_default());
+    let queries = report(stage, before, reads.into_iter().flat_map(|(times, ..)| times).collect())?;
+    row("during refresh", format!("{stale} × {old_name:?}, the old name, without waiting"))?;
+    row("then", format!("{readers} × {NEW_NAME:?}, within {last} of the expiry\n"))?;
+    Ok(queries)
+}
+
+/// Prints the queries that the origin has counted since `before`, and returns them.
+fn report(stage: &Stage, before: usize, times: Vec<Duration>) -> Result<usize, Failure> {
+    let queries = stage.shop.queries() - before;
+    let bar = match queries * BAR_WIDTH / stage.clients {
+        0 => "▏".to_owned(),
+        width => "█".repeat(width.min(BAR_WIDTH)),
+    };
+    row(
+        "origin queries",
+        paint(if queries == 1 { GOOD } else { BAD }, format!("{} {bar}", HumanCount(queries as u64))),
+    )?;
+    let latencies = Latencies::new(times);
+    let [median, p99, slowest] = [50, 99, 100].map(|percent| elapsed(latencies.percentile(percent)));
+    row("latency", format!("median {median}, p99 {p99}, slowest {slowest}"))?;
+    Ok(queries)
+}
+
+fn heading(part: &str, title: String) -> Result<(), Failure> {
+    print(paint(STRONG, format!("({part}) {title}")))
+}
+
+fn row(label: &str, text: String) -> Result<(), Failure> {
+    print(format!("    {label:17}{text}"))
+}
+
+fn name_in(value: Option<String>) -> Result<String, Failure> {
+    let shop: serde_json::Value = serde_json::from_str(&value.ok_or("a client got nil for the shop")?)?;
+    Ok(shop["name"].as_str().ok_or("a client got a shop without a name")?.to_owned())
+}

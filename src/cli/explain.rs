@@ -1,0 +1,117 @@
+//! `herdgate explain`. It never talks to Redis.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
+
+use bytes::Bytes;
+use humantime::format_duration;
+
+use super::output::{STRONG, count, elapsed, paint, print, print_value, printable};
+use super::{ConfigFile, Failure, block_on};
+use crate::cache::epoch_millis;
+use crate::config::{CaptureKind, Config, Matcher, Policy, Rule, StaleFor, Strategy};
+use crate::origin::{Loader, Origin, Urgency};
+use crate::telemetry::Metrics;
+
+/// The longest label, and a gap.
+const LABEL_WIDTH: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A key, as a client would send it
+    key: OsString,
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Also send the request and print the value, without storing it
+    #[arg(long)]
+    load: bool,
+    /// The Redis database that the client has selected
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    db: u32,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let (config, key) = (args.file.load()?, args.key.as_bytes());
+    field("key", printable(key))?;
+    let Some(index) = Matcher::new(&config.rules).find(args.db, key) else {
+        field("rule", "none: no rule matches, so the key is passed through")?;
+        near_misses(&config, args.db, key).try_for_each(|hint| field("hint", hint))?;
+        return if args.load { Err("there is nothing to load".into()) } else { Ok(()) };
+    };
+    let rule = &config.rules[index];
+    field("rule", &rule.name)?;
+    field("pattern", &rule.pattern)?;
+    for (capture, value) in rule.pattern.captures().iter().zip(rule.pattern.extract(key).unwrap_or_default())
+    {
+        field("capture", format_args!("{} = {value}", capture.name))?;
+    }
+    field("expiry", expiry(&rule.policy))?;
+
+    let (origin, metrics) = (&config.origins[rule.origin], Metrics::new());
+    field("origin", &origin.name)?;
+    block_on(1, async {
+        let origin =
+            Origin::new(origin, &metrics).map_err(|cause| format!("origin {}: {cause}", origin.name))?;
+        let loader = Loader::new(origin, rule, &metrics);
+        field("request", loader.describe(key))?;
+        if args.load { load(&loader, rule, key).await } else { Ok(()) }
+    })
+}
+
+async fn load(loader: &Loader, rule: &Rule, key: &[u8]) -> Result<(), Failure> {
+    let began = Instant::now();
+    let loaded = loader.load(key, &Urgency::waiting()).await;
+    let took = elapsed(began.elapsed());
+    let Some(value) = loaded.map_err(|cause| format!("the load failed: {cause}"))? else {
+        let reply = if rule.policy.absent_as_empty { "an empty string" } else { "nil" };
+        return field("value", format_args!("absent, after {took}; a client would get {reply}"));
+    };
+    let stored = rule.policy.stored(value, None, epoch_millis(), 0.0);
+    let value: Bytes = stored.ok_or("the value is not text, so no envelope can hold it")?.bytes;
+    field("value", format_args!("{} in {took}, not stored", count(value.len(), "byte")))?;
+    print_value(&value)
+}
+
+fn field(label: &str, text: impl Display) -> Result<(), Failure> {
+    let text = text.to_string().replace('\n', &format!("\n{:LABEL_WIDTH$}", ""));
+    print(paint(STRONG, format_args!("{label:LABEL_WIDTH$}")) + &text)
+}
+
+fn expiry(policy: &Policy) -> String {
+    let kept = policy.stale_for.map(|stale_for| match stale_for {
+        StaleFor::Limited(time) => format!("for {} more", format_duration(time)),
+        StaleFor::Forever => "from then on".to_owned(),
+    });
+    let then = match (policy.strategy, kept) {
+        (Strategy::Logical, Some(kept)) => format!("{kept}, readers get the old value during a refresh"),
+        (_, Some(kept)) => {
+            format!("then readers wait for one load; {kept}, they get the old value if it fails")
+        }
+        (_, None) => "then readers wait for one load".to_owned(),
+    };
+    format!("fresh for {}; {then}", format_duration(policy.ttl))
+}
+
+/// The rules that the user may have expected to match, and why each does not.
+fn near_misses(config: &Config, db: u32, key: &[u8]) -> impl Iterator<Item = String> {
+    config.rules.iter().filter_map(move |Rule { name, pattern, db: wanted, .. }| {
+        if pattern.matches(key) {
+            return Some(format!("rule {name} matches in database {wanted}; try --db {wanted}"));
+        }
+        if *wanted != db || pattern.prefix().is_empty() || !key.starts_with(pattern.prefix()) {
+            return None;
+        }
+        let demands = pattern.captures().iter().map(|capture| {
+            let demand = match capture.kind {
+                CaptureKind::Int => "a 64-bit integer with no leading zero or `+`",
+                CaptureKind::Uuid => "a lower-case UUID",
+                CaptureKind::Text => "text with no `:`, not empty",
+                CaptureKind::Rest => "text, not empty",
+            };
+            format!("\n  {} is {demand}", capture.name)
+        });
+        Some(format!("rule {name} needs the whole key to be {pattern}{}", demands.collect::<String>()))
+    })
+}

@@ -1,0 +1,152 @@
+//! `herdgate warm`: the proxy's own loading, fed from a list of keys in place of clients.
+
+mod lane;
+mod source;
+mod tally;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{interval, timeout};
+
+use self::lane::Lane;
+use self::source::Source;
+use self::tally::Tally;
+use super::output::{count, print};
+use super::{ConfigFile, Failure, Interrupted, block_on, probe};
+use crate::cache::{Cache, Rule};
+use crate::config::{self, Config, Request};
+use crate::telemetry::Metrics;
+use crate::topology::Topology;
+
+/// A lease that cannot be released this soon runs out by itself.
+const RELEASE_TIME: Duration = Duration::from_secs(2);
+/// Often enough for a line of progress to look alive.
+const REDRAW: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Warm only this rule
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
+    /// A file with one key a line, or - for standard input [default: the keys of each warm_query]
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let mut config = args.file.load()?;
+    let chosen = choose(&config, &args)?;
+    let lines = args.keys.as_deref().map(Source::open).transpose()?;
+    lane::make_room(&mut config);
+    // No client reads from this process.
+    config.rules.iter_mut().for_each(|rule| rule.policy.near_ttl = None);
+    block_on(1, async {
+        let metrics = Metrics::new();
+        let topology = Topology::start(&config.redis, false, metrics.clone()).await?;
+        topology.health()?;
+        // Or the origin would be asked for every key, and nothing kept.
+        probe::leases(&topology, &chosen)
+            .await
+            .map_err(|cause| format!("no value can be stored: {cause}"))?;
+        let cache = Cache::start(&config, topology, metrics.clone()).await?;
+        let (interrupted, tally) = (Interrupted::listen()?, Arc::new(Tally::new()));
+        let work = async {
+            let source = match lines {
+                Some(lines) => lines,
+                None => Source::query(&cache.rules(), &chosen).await?,
+            };
+            feed(source, &cache, &config, args.rule.as_deref(), &metrics, &tally).await
+        };
+        let progress = async {
+            let mut ticks = interval(REDRAW);
+            loop {
+                ticks.tick().await;
+                tally.show();
+            }
+        };
+        let result = tokio::select! {
+            result = work => result,
+            signal = interrupted => Err(signal.into()),
+            never = progress => never,
+        };
+        let (summary, failed) = tally.close();
+        let _ = timeout(RELEASE_TIME, cache.stop()).await;
+        print(summary)?;
+        result?;
+        if failed > 0 { Err(format!("{} failed", count(failed, "key")).into()) } else { Ok(()) }
+    })
+}
+
+/// The rules whose keys may come.
+fn choose(config: &Config, args: &Args) -> Result<Vec<config::Rule>, Failure> {
+    let mut rules = config.rules.clone();
+    if rules.is_empty() {
+        return Err(format!("{} has no rules, so there is nothing to warm", args.file.path.display()).into());
+    }
+    if let Some(name) = &args.rule {
+        let names: Vec<_> = config.rules.iter().map(|rule| rule.name.as_str()).collect();
+        if !names.contains(&name.as_str()) {
+            return Err(format!("there is no rule `{name}`; the rules are: {}", names.join(", ")).into());
+        }
+        rules.retain(|rule| rule.name == *name);
+    }
+    if args.keys.is_none() {
+        rules.retain(|rule| matches!(&rule.request, Request::Sql(sql) if sql.warm_query.is_some()));
+    }
+    if rules.is_empty() {
+        let lack =
+            args.rule.as_ref().map_or("no rule has a".to_owned(), |name| format!("rule {name} has no"));
+        return Err(format!(
+            "{lack} warm_query; list the keys with --keys FILE, or --keys - for standard input"
+        )
+        .into());
+    }
+    Ok(rules)
+}
+
+/// Starts each key's load as its lane has room, and waits for them all, even if the input fails.
+async fn feed(
+    mut source: Source,
+    cache: &Arc<Cache>,
+    config: &Config,
+    only: Option<&str>,
+    metrics: &Metrics,
+    tally: &Arc<Tally>,
+) -> Result<(), Failure> {
+    let (rules, mut lanes) = (cache.rules(), HashMap::new());
+    tally.expect(source.len());
+    let result = loop {
+        tally.check_redis()?;
+        let entry = match source.next().await {
+            Ok(Some(entry)) => entry,
+            end => break end.map(drop),
+        };
+        let targets: Vec<Arc<Rule>> = match entry.rules(&rules, only) {
+            Ok(targets) => targets,
+            Err(cause) => {
+                tally.fail(cause);
+                continue;
+            }
+        };
+        for rule in targets {
+            let (origin, batches) = (&config.origins[rule.config.origin], lane::batches(&rule.config));
+            let lane =
+                lanes.entry((&origin.name, batches)).or_insert_with(|| Lane::new(origin, batches, metrics));
+            let place = lane.enter().await;
+            let (cache, tally, key) = (cache.clone(), tally.clone(), entry.key().to_vec());
+            tokio::spawn(async move {
+                tally.record(&key, cache.warm(&rule, &key).await);
+                drop(place);
+            });
+        }
+    };
+    for lane in lanes.values() {
+        lane.emptied().await;
+    }
+    result
+}

@@ -1,0 +1,118 @@
+//! Counts how the keys fared, and shows it on standard error as they go.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, ProgressBar};
+use parking_lot::Mutex;
+
+use crate::cache::Answer;
+use crate::cli::Failure;
+use crate::cli::output::{count, elapsed, note, printable};
+use crate::telemetry::Outcome;
+
+/// An origin that is down fails every key alike, and more lines would bury the first.
+const MOST_REPORTS: usize = 100;
+/// A write can cost one key its store. So many in a row mean that Redis is full, read-only or gone.
+const MOST_UNSTORED: usize = 100;
+/// Between lines of progress in a log, which cannot be redrawn.
+const LOG_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Tally {
+    spinner: ProgressBar,
+    began: Instant,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    loaded: usize,
+    fresh: usize,
+    absent: usize,
+    failed: usize,
+    expected: Option<usize>,
+    unstored_in_a_row: usize,
+    logged: u32,
+    closed: bool,
+}
+
+impl Tally {
+    pub fn new() -> Self {
+        Self { spinner: ProgressBar::new_spinner(), began: Instant::now(), counts: Mutex::default() }
+    }
+
+    pub fn expect(&self, keys: Option<usize>) {
+        self.counts.lock().expected = keys;
+    }
+
+    pub fn record(&self, key: &[u8], answer: Answer) {
+        let mut counts = self.counts.lock();
+        let cause = match &answer {
+            Answer::Absent | Answer::Value { outcome: Outcome::Absent, .. } => return counts.absent += 1,
+            Answer::Value { stored: true, outcome: Outcome::Loaded, .. } => {
+                counts.unstored_in_a_row = 0;
+                return counts.loaded += 1;
+            }
+            Answer::Value { stored: true, .. } => return counts.fresh += 1,
+            Answer::Value { stored: false, .. } => {
+                counts.unstored_in_a_row += 1;
+                "loaded but not stored: the key was written meanwhile, or Redis did not take the value"
+            }
+            Answer::Failed(cause) => cause,
+        };
+        drop(counts);
+        self.fail(format!("{}: {cause}", printable(key)));
+    }
+
+    pub fn fail(&self, cause: String) {
+        let mut counts = self.counts.lock();
+        counts.failed += 1;
+        match counts.failed {
+            // The loads that an interruption cancels have not failed.
+            _ if counts.closed => {}
+            ..=MOST_REPORTS => self.spinner.suspend(|| note(format_args!("failed: {cause}"))),
+            failed if failed == MOST_REPORTS + 1 => {
+                self.spinner.suspend(|| note("further failures are only counted"))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn check_redis(&self) -> Result<(), Failure> {
+        if self.counts.lock().unstored_in_a_row < MOST_UNSTORED {
+            return Ok(());
+        }
+        Err("Redis takes no more values, so warming stopped to spare the origin; it may be full or away"
+            .into())
+    }
+
+    pub fn show(&self) {
+        let mut counts = self.counts.lock();
+        if !self.spinner.is_hidden() {
+            self.spinner.set_message(self.line(&counts));
+            self.spinner.tick();
+        } else if self.began.elapsed() >= LOG_EVERY * (counts.logged + 1) {
+            counts.logged += 1;
+            note(format_args!("so far {}", self.line(&counts)));
+        }
+    }
+
+    /// The last line, and how many keys failed.
+    pub fn close(&self) -> (String, usize) {
+        let mut counts = self.counts.lock();
+        counts.closed = true;
+        self.spinner.finish_and_clear();
+        (self.line(&counts), counts.failed)
+    }
+
+    fn line(&self, counts: &Counts) -> String {
+        let parts = [counts.loaded, counts.fresh, counts.absent, counts.failed];
+        let done = parts.iter().sum();
+        let keys = match counts.expected {
+            Some(all) if all != done => format!("{} of {}", HumanCount(done as u64), count(all, "key")),
+            _ => count(done, "key"),
+        };
+        let [loaded, fresh, absent, failed] = parts.map(|part| HumanCount(part as u64));
+        let time = elapsed(self.began.elapsed());
+        format!("{keys} in {time}: {loaded} loaded, {fresh} already fresh, {absent} absent, {failed} failed")
+    }
+}
