@@ -14,11 +14,11 @@ use tokio::time::{interval, timeout};
 use self::lane::Lane;
 use self::source::Source;
 use self::tally::Tally;
-use super::output::{count, print};
+use super::output::{count, note, print};
 use super::{ConfigFile, Failure, Interrupted, block_on, probe};
-use crate::cache::{Cache, Rule};
+use crate::cache::{Answer, Cache, Rule};
 use crate::config::{self, Config, Request};
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, Outcome};
 use crate::topology::Topology;
 
 /// A lease that cannot be released this soon runs out by itself.
@@ -120,12 +120,18 @@ async fn feed(
 ) -> Result<(), Failure> {
     let (rules, mut lanes) = (cache.rules(), HashMap::new());
     tally.expect(source.len());
+    let mut empty = true;
     let result = loop {
         tally.check_redis()?;
         let entry = match source.next().await {
             Ok(Some(entry)) => entry,
+            Ok(None) if empty => {
+                note("warning: the list of keys is empty");
+                break Ok(());
+            }
             end => break end.map(drop),
         };
+        empty = false;
         let targets: Vec<Arc<Rule>> = match entry.rules(&rules, only) {
             Ok(targets) => targets,
             Err(cause) => {
@@ -140,7 +146,7 @@ async fn feed(
             let place = lane.enter().await;
             let (cache, tally, key) = (cache.clone(), tally.clone(), entry.key().to_vec());
             tokio::spawn(async move {
-                tally.record(&key, cache.warm(&rule, &key).await);
+                tally.record(&key, warm(&cache, &rule, &key).await);
                 drop(place);
             });
         }
@@ -149,4 +155,12 @@ async fn feed(
         lane.emptied().await;
     }
     result
+}
+
+/// Tries twice to store: the application's writes go on meanwhile, and each one refuses the load that it meets.
+async fn warm(cache: &Cache, rule: &Arc<Rule>, key: &[u8]) -> Answer {
+    match cache.warm(rule, key).await {
+        Answer::Value { stored: false, outcome: Outcome::Loaded, .. } => cache.warm(rule, key).await,
+        answer => answer,
+    }
 }

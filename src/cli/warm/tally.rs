@@ -55,7 +55,7 @@ impl Tally {
             Answer::Value { stored: true, .. } => return counts.fresh += 1,
             Answer::Value { stored: false, .. } => {
                 counts.unstored_in_a_row += 1;
-                "loaded but not stored: the key was written meanwhile, or Redis did not take the value"
+                "loaded but not stored: Redis did not take the value, or the key keeps being written"
             }
             Answer::Failed(cause) => cause,
         };
