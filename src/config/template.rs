@@ -1,12 +1,9 @@
 //! Paths and bodies with `<capture>` holes.
 
-use std::fmt;
-
 use super::{Capture, Pattern};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Template {
-    source: String,
     parts: Vec<Part>,
     /// The same without what came from variables.
     shown: Vec<Part>,
@@ -51,7 +48,7 @@ impl Template {
         }
         parts.push(Part::Text(text + rest));
         parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
-        Ok(Self { source: source.to_owned(), shown: parts.clone(), parts })
+        Ok(Self { shown: parts.clone(), parts })
     }
 
     pub(super) fn shown_as(self, concealed: Self) -> Self {
@@ -65,12 +62,6 @@ impl Template {
 
     pub fn parts(&self) -> &[Part] {
         &self.parts
-    }
-}
-
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source)
     }
 }
 
