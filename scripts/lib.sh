@@ -17,8 +17,13 @@ die() {
     exit 1
 }
 
+# A library has no program to look for, so an absolute path, which may be a glob, stands for it.
 have() {
-    command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
+    if [[ $1 == /* ]]; then
+        compgen -G "$1"
+    else
+        command -v "$1" || compgen -G "/usr/lib/postgresql/*/bin/$1"
+    fi >/dev/null
 }
 
 # need PROGRAM[:PACKAGE]...
