@@ -20,7 +20,7 @@ pub enum TlsError {
     #[error("{0} holds no usable CA certificate")]
     BadCa(PathBuf),
     #[error("cannot use the certificate {0} with the key {1}: {2}")]
-    BadIdentity(PathBuf, PathBuf, rustls::Error),
+    BadIdentity(PathBuf, PathBuf, Box<rustls::Error>),
     #[error("this system has no CA certificates; install ca-certificates or set `ca_file`")]
     NoSystemCas,
     #[error("cannot set up TLS: {0}")]
@@ -86,7 +86,7 @@ fn identify<T>(
 ) -> Result<T, TlsError> {
     let chain = read_pem(cert, "certificate")?;
     let private = read_pem(key, "unencrypted private key")?.swap_remove(0);
-    finish(chain, private).map_err(|cause| TlsError::BadIdentity(cert.into(), key.into(), cause))
+    finish(chain, private).map_err(|cause| TlsError::BadIdentity(cert.into(), key.into(), cause.into()))
 }
 
 fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
