@@ -61,7 +61,7 @@ impl Worker {
             turn.let_go();
         }
         if turn.view.map.is_cluster() {
-            turn.cover_broadcasts();
+            turn.sweep_cluster();
         }
         let client = turn.client;
         if !mem::take(&mut client.active) {

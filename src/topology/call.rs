@@ -1,6 +1,7 @@
 //! Sends one of the proxy's own commands to the server that holds a slot.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bb8_redis::redis::{Cmd, FromRedisValue};
 
@@ -8,11 +9,18 @@ use super::Topology;
 use crate::config::Address;
 use crate::upstream::{CallError, Node};
 
-/// Enough for a lost connection, a MOVED and an ASK in a row, with one to spare.
-const ATTEMPTS: usize = 5;
+/// Enough for a connection that was lost while idle and then a change of primary, with one to spare.
+const RESTARTS: u32 = 3;
+/// Longer than the migration of one slot takes.
+pub const MIGRATION_PATIENCE: Duration = Duration::from_secs(5);
+/// A MOVED and then an ASK are followed at once. More means that the nodes do not agree yet.
+pub const PROMPT_RETRIES: u32 = 2;
+/// About the time between the steps of a resharding tool.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Debug, PartialEq)]
 pub struct Redirect {
+    pub slot: u16,
     pub address: Address,
     pub asking: bool,
 }
@@ -20,9 +28,10 @@ pub struct Redirect {
 impl Redirect {
     /// Reads the detail of a MOVED or ASK error that came from `sender`.
     pub fn parse(code: &str, detail: &str, sender: &Address) -> Option<Self> {
-        let (host, port) =
-            detail.split(' ').nth(1).filter(|_| code == "MOVED" || code == "ASK")?.rsplit_once(':')?;
-        Some(Self { address: endpoint(host, port.trim_end().parse().ok()?, sender), asking: code == "ASK" })
+        let (slot, address) = detail.split_once(' ').filter(|_| code == "MOVED" || code == "ASK")?;
+        let (host, port) = address.trim_end().rsplit_once(':')?;
+        let address = endpoint(host, port.parse().ok()?, sender);
+        Some(Self { slot: slot.parse().ok()?, address, asking: code == "ASK" })
     }
 }
 
@@ -40,40 +49,49 @@ impl Topology {
     /// Follows redirects and failovers. The command may run twice, so it must be safe to repeat.
     pub async fn call<T: FromRedisValue>(&self, db: u32, slot: u16, command: &Cmd) -> Result<T, CallError> {
         let mut redirect: Option<Redirect> = None;
-        let mut result = Err(CallError::Lost);
-        for _ in 0..ATTEMPTS {
+        let (began, mut redirects, mut restarts) = (Instant::now(), 0, 0);
+        loop {
             let owner =
                 self.map().owner(slot).cloned().ok_or_else(|| CallError::NoPrimary(self.problem()))?;
             let (node, asking) = match redirect.take() {
                 Some(redirect) => (self.node(&redirect.address), redirect.asking),
                 None => (owner.clone(), false),
             };
-            result = tokio::select! {
+            let result = tokio::select! {
                 result = send(&node, db, command, asking) => result,
                 // A frozen primary is not waited for once it has been replaced.
                 () = self.retirement(&owner) => Err(CallError::Lost),
             };
-            match &result {
-                Err(CallError::Lost) => continue,
-                Err(error) if error.is("READONLY") || matches!(error, CallError::Unreachable(_)) => {
-                    self.recheck().await;
-                    if self.map().owner(slot).is_some_and(|new| new.id != owner.id) {
-                        continue;
-                    }
+            let Err(error) = result else { return result };
+            if let CallError::Refused { code, detail } = &error {
+                redirect = Redirect::parse(code, detail, &node.address);
+                if code == "MOVED" || code == "CLUSTERDOWN" {
+                    self.doubt();
                 }
-                Err(CallError::Refused { code, detail }) => {
-                    redirect = Redirect::parse(code, detail, &node.address);
-                    if code == "MOVED" {
-                        self.doubt();
-                    }
-                }
-                _ => {}
             }
-            if redirect.is_none() {
-                break;
+            let again = if redirect.is_some() {
+                redirects += 1;
+                if redirects > PROMPT_RETRIES {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                began.elapsed() < MIGRATION_PATIENCE
+            } else {
+                restarts += 1;
+                restarts <= RESTARTS && self.may_do_better(&error, slot, &owner).await
+            };
+            if !again {
+                return Err(error);
             }
         }
-        result
+    }
+
+    /// Whether a command that `owner` failed is worth sending again.
+    async fn may_do_better(&self, error: &CallError, slot: u16, owner: &Node) -> bool {
+        if error.is("READONLY") || matches!(error, CallError::Unreachable(_)) {
+            self.recheck().await;
+            return self.map().owner(slot).is_some_and(|new| new.id != owner.id);
+        }
+        matches!(error, CallError::Lost)
     }
 
     async fn retirement(&self, node: &Node) {
@@ -94,4 +112,25 @@ async fn send<T: FromRedisValue>(
         control.close();
     }
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_names_a_host_or_means_the_senders() {
+        let tcp = |host: &str, port| Address::Tcp { host: host.into(), port };
+        let parse = |code, detail| Redirect::parse(code, detail, &tcp("seed", 1));
+        for (detail, host) in
+            [("7 ::1:6381\r\n", "::1"), ("7 :6381", "seed"), ("7 ?:6381", "seed"), ("7 b:6381", "b")]
+        {
+            assert_eq!(
+                parse("ASK", detail),
+                Some(Redirect { slot: 7, address: tcp(host, 6381), asking: true })
+            );
+        }
+        assert_eq!(parse("MOVED", "house"), None);
+        assert_eq!(parse("ERR", "7 b:6381"), None);
+    }
 }

@@ -12,18 +12,20 @@ pub const SLOTS: usize = 16384;
 #[derive(Clone)]
 pub struct Map {
     pub version: u64,
-    /// In the order of their first slots. Empty while Redis has not been found.
+    /// In the order of their ids, which all proxies agree on and resharding leaves alone. Empty while Redis has not been found.
     pub primaries: Vec<Arc<Node>>,
     /// For a Cluster, each slot's index in `primaries`. Empty otherwise.
     pub(super) owners: Vec<u16>,
     /// The index of the primary on which new clients get their home connection.
     pub(super) entry: usize,
+    /// For a Cluster, a digest of which nodes are primaries.
+    pub roster: u8,
     pub commands: Arc<Table>,
 }
 
 impl Map {
     pub(super) fn empty(commands: Arc<Table>) -> Self {
-        Self { version: 0, primaries: Vec::new(), owners: Vec::new(), entry: 0, commands }
+        Self { version: 0, primaries: Vec::new(), owners: Vec::new(), entry: 0, roster: 0, commands }
     }
 
     #[inline]
@@ -51,7 +53,7 @@ impl Map {
 
     pub(super) fn same_as(&self, other: &Self) -> bool {
         self.primaries.iter().map(|node| node.id).eq(other.primaries.iter().map(|node| node.id))
-            && (self.entry, &self.owners) == (other.entry, &other.owners)
+            && (self.entry, self.roster, &self.owners) == (other.entry, other.roster, &other.owners)
             && Arc::ptr_eq(&self.commands, &other.commands)
     }
 }

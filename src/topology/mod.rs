@@ -4,6 +4,7 @@ mod call;
 mod cluster;
 mod map;
 mod sentinel;
+mod server;
 mod survey;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-pub use call::Redirect;
+pub use call::{MIGRATION_PATIENCE, PROMPT_RETRIES, RETRY_PAUSE, Redirect};
 pub use map::{Map, SLOTS, slot_of, tag_for};
 
 use crate::command::Table;

@@ -1,44 +1,48 @@
 //! The task that keeps the map true.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb8_redis::redis::{self, Cmd, FromRedisValue, Value};
-use tokio::time::{sleep, timeout};
+use bb8_redis::redis;
+use tokio::time::sleep;
 use tracing::{info, warn};
 
+use super::cluster::Cluster;
 use super::sentinel::Sentinels;
-use super::{Map, Topology, cluster};
+use super::server::{Role, ask, role};
+use super::{Map, Topology};
 use crate::command::Table;
 use crate::config::Address;
 use crate::upstream::{CallError, Node};
 
 /// A failover that nothing else reveals is still noticed within the 2 s that users expect.
 const POLL: Duration = Duration::from_millis(750);
+/// While a server is away or silent, a failover is to be expected.
 const POLL_WHILE_AWAY: Duration = Duration::from_millis(200);
 /// However many clients report doubts, Redis gets no more than fifty surveys a second.
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// What a server says of itself.
-pub(super) struct Greeting {
-    pub cluster: bool,
-    pub replica: bool,
-}
-
 struct Surveyor {
     topology: Arc<Topology>,
     sentinels: Option<Sentinels>,
-    /// The replicas of the Cluster, to ask when no primary answers.
-    replicas: Vec<Address>,
+    cluster: Cluster,
     /// The server whose command table is in the map.
     described: Option<u64>,
+    /// The single Redis has been a primary, so if it is a replica now its name will soon lead elsewhere.
+    was_primary: bool,
+    /// What the single Redis last said is not expected to last.
+    provisional: bool,
 }
 
 pub(super) async fn run(topology: Arc<Topology>, watch_health: bool) {
-    let sentinels = topology.config.sentinel.as_ref().map(|sentinel| Sentinels::start(&topology, sentinel));
-    let mut surveyor =
-        Surveyor { topology: topology.clone(), sentinels, replicas: Vec::new(), described: None };
+    let mut surveyor = Surveyor {
+        topology: topology.clone(),
+        sentinels: topology.config.sentinel.as_ref().map(|sentinel| Sentinels::start(&topology, sentinel)),
+        cluster: Cluster::default(),
+        described: None,
+        was_primary: false,
+        provisional: false,
+    };
     loop {
         topology.surveys.send_modify(|(begun, _)| *begun += 1);
         let health = surveyor.survey().await;
@@ -54,10 +58,12 @@ pub(super) async fn run(topology: Arc<Topology>, watch_health: bool) {
 
         sleep(PAUSE).await;
         let map = topology.map();
-        let polled = !up || watch_health || map.is_cluster() || surveyor.sentinels.is_some();
+        let polled =
+            !up || watch_health || map.is_cluster() || surveyor.sentinels.is_some() || surveyor.provisional;
+        let calm = up && !(map.is_cluster() && surveyor.cluster.is_ailing());
         tokio::select! {
             () = topology.doubt.notified() => {}
-            () = sleep(if up { POLL } else { POLL_WHILE_AWAY }), if polled => {}
+            () = sleep(if calm { POLL } else { POLL_WHILE_AWAY }), if polled => {}
             // A server that restarts may come back as another version, or as a Cluster.
             () = hangup(&map), if up => surveyor.described = None,
         }
@@ -75,129 +81,90 @@ async fn hangup(map: &Map) {
 
 impl Surveyor {
     async fn survey(&mut self) -> Result<(), String> {
-        let old = self.topology.map();
-        let mut map = Map::clone(&old);
+        let mut map = Map::clone(&self.topology.map());
         let health = match &mut self.sentinels {
             Some(sentinels) => sentinels.survey(&self.topology, &mut map).await,
             None => self.find(&mut map).await.map_err(|error| error.to_string()),
         };
-        if let Some(node) = map.entry().filter(|node| health.is_ok() && self.described != Some(node.id)) {
-            match ask(&self.topology, node, &redis::cmd("COMMAND")).await {
-                Ok(reply) => {
-                    (self.described, map.commands) = (Some(node.id), Arc::new(Table::with_reply(&reply)))
-                }
-                Err(error @ CallError::Refused { .. }) if error.code() != "LOADING" => {
-                    self.described = Some(node.id);
-                    info!("COMMAND is refused, so the keys of module commands are not known: {error}");
-                }
-                Err(_) => {}
-            }
-        }
-        if !map.same_as(&old) {
-            map.version += 1;
-            if map.primaries.len() != old.primaries.len() || !map.primaries.iter().all(|node| old.has(node)) {
-                let primaries: Vec<String> =
-                    map.primaries.iter().map(|node| node.address.to_string()).collect();
-                info!(cluster = map.is_cluster(), primaries = primaries.join(" "), "found Redis");
-            }
-            self.topology.map.send_replace(Arc::new(map));
+        // Before anything else is asked, since a former primary must get nothing more.
+        self.publish(map);
+        if health.is_ok() && !self.cluster.is_ailing() {
+            self.read_commands().await;
         }
         self.topology.nodes.lock().retain(|_, node| Arc::strong_count(node) > 1);
         health
     }
 
+    fn publish(&self, mut map: Map) {
+        let old = self.topology.map();
+        if map.same_as(&old) {
+            return;
+        }
+        map.version += 1;
+        let primaries: Vec<String> = map.primaries.iter().map(|node| node.address.to_string()).collect();
+        let same = primaries.len() == old.primaries.len() && map.primaries.iter().all(|node| old.has(node));
+        if !same && !primaries.is_empty() {
+            info!(cluster = map.is_cluster(), primaries = primaries.join(" "), "found Redis");
+        }
+        self.topology.map.send_replace(Arc::new(map));
+    }
+
+    async fn read_commands(&mut self) {
+        let map = self.topology.map();
+        let Some(node) = map.entry().filter(|node| self.described != Some(node.id)) else { return };
+        match ask(&self.topology, node, &redis::cmd("COMMAND")).await {
+            Ok(reply) => {
+                self.described = Some(node.id);
+                self.publish(Map { commands: Arc::new(Table::with_reply(&reply)), ..Map::clone(&map) });
+            }
+            Err(error) if error.is_denial() && !self.provisional => {
+                self.described = Some(node.id);
+                info!("COMMAND is refused, so the keys of module commands are not known: {error}");
+            }
+            Err(_) => {}
+        }
+    }
+
     async fn find(&mut self, map: &mut Map) -> Result<(), CallError> {
         let topology = &*self.topology;
-        let known = map.primaries.iter().map(|node| &node.address);
-        let mut candidates: Vec<Address> = Vec::new();
-        for address in known.chain(&self.replicas).chain(&topology.config.addresses) {
-            if !candidates.contains(address) {
-                candidates.push(address.clone());
+        let mut problem = None;
+        if map.is_cluster() {
+            match self.cluster.survey(topology, map).await {
+                // Its seeds may have come back as something else.
+                Err(error) if error.is("cluster support disabled") => problem = Some(error),
+                result => return result,
             }
         }
-        let mut result = Err(CallError::Lost);
-        for address in candidates {
-            let node = topology.node(&address);
-            match greet(topology, &node).await {
-                Ok(Greeting { cluster: true, .. }) => match cluster::read(topology, &node, map).await {
-                    // A node that is cut off from the others reports the Cluster down, and an old map.
-                    Ok(view) if !view.up && result.is_ok() => {}
-                    Ok(view) => {
-                        (*map, self.replicas, result) = (view.map, view.replicas, Ok(()));
-                        if view.up {
-                            break;
-                        }
-                    }
-                    Err(error) => result = result.or(Err(error)),
-                },
-                // A Cluster whose password was changed is still a Cluster.
-                Ok(_)
-                    if map.is_cluster()
-                        && ask::<Value>(topology, &node, &redis::cmd("PING")).await.is_err() =>
-                {
-                    return Ok(());
+        for address in &topology.config.addresses {
+            let mut node = topology.node(address);
+            let mut found = match role(topology, &node).await {
+                Ok(Role::Cluster) => return self.cluster.survey(topology, map).await,
+                Ok(found) => found,
+                Err(error) => {
+                    problem.get_or_insert(error);
+                    continue;
                 }
-                Ok(greeting) => {
-                    let node = if greeting.replica {
-                        promoted(topology, &address).await.unwrap_or(node)
-                    } else {
-                        node
-                    };
-                    *map = Map { primaries: vec![node], owners: Vec::new(), entry: 0, ..map.clone() };
-                    return Ok(());
-                }
-                Err(error) => result = result.or(Err(error)),
+            };
+            if found == Role::Replica
+                && let Some(successor) = promoted(topology, address).await
+            {
+                (node, found) = (successor, Role::Primary);
             }
+            self.was_primary |= found == Role::Primary;
+            self.provisional = (found == Role::Replica && self.was_primary)
+                || (found == Role::Untold && topology.config.credentials.is_some());
+            self.cluster = Cluster::default();
+            *map = Map { primaries: vec![node], owners: Vec::new(), entry: 0, ..map.clone() };
+            return Ok(());
         }
-        result
+        Err(problem.unwrap_or(CallError::Lost))
     }
 }
 
 /// A managed service fails over by pointing its name at another server, while the old one keeps its connections.
 async fn promoted(topology: &Topology, address: &Address) -> Option<Arc<Node>> {
     let node = topology.new_node(address);
-    greet(topology, &node).await.ok().filter(|greeting| !greeting.replica)?;
+    role(topology, &node).await.ok().filter(|&role| role == Role::Primary)?;
     topology.nodes.lock().insert(address.clone(), node.clone());
     Some(node)
-}
-
-/// HELLO needs no permission. A server that refuses it is up all the same, and clients bring their own passwords.
-pub(super) async fn greet(topology: &Topology, node: &Arc<Node>) -> Result<Greeting, CallError> {
-    match ask::<HashMap<String, Value>>(topology, node, redis::cmd("HELLO").arg(2)).await {
-        Ok(fields) => {
-            let is = |name: &str, text: &str| fields.get(name) == Some(&Value::BulkString(text.into()));
-            if is("mode", "sentinel") {
-                let problem = format!("{} is a Sentinel, so redis.sentinel_master must be set", node.address);
-                return Err(CallError::NoPrimary(problem));
-            }
-            Ok(Greeting { cluster: is("mode", "cluster"), replica: is("role", "replica") })
-        }
-        Err(error @ CallError::Refused { .. }) => {
-            if topology.config.credentials.is_some() || topology.map().primaries.is_empty() {
-                warn!(
-                    "the proxy cannot ask {} what it is, and takes it for a single primary; \
-                     check redis.username and redis.password: {error}",
-                    node.address
-                );
-            }
-            Ok(Greeting { cluster: false, replica: false })
-        }
-        Err(error) => Err(error),
-    }
-}
-
-/// A question whose answer is of no use if it is late.
-pub(super) async fn ask<T: FromRedisValue>(
-    topology: &Topology,
-    node: &Arc<Node>,
-    command: &Cmd,
-) -> Result<T, CallError> {
-    let asking = async {
-        match node.call(0, command).await {
-            Err(CallError::Lost) => node.call(0, command).await,
-            result => result,
-        }
-    };
-    // Half as long again, so that a connect that times out is reported as that.
-    timeout(topology.config.connect_timeout * 3 / 2, asking).await.unwrap_or(Err(CallError::Silent))
 }

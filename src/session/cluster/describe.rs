@@ -5,11 +5,8 @@ use crate::session::turn::Turn;
 use crate::topology::SLOTS;
 
 impl Turn<'_> {
-    /// What replaces Redis's reply to `CLUSTER topic`, if anything.
-    pub fn describe(&self, topic: &[u8]) -> Option<Vec<u8>> {
-        if !matches!(topic, b"slots" | b"shards" | b"nodes" | b"myid") {
-            return None;
-        }
+    /// What replaces Redis's reply to CLUSTER SLOTS, NODES, MYID or SHARDS.
+    pub fn describe(&self, topic: &[u8]) -> Vec<u8> {
         let dialled = || {
             self.client
                 .socket
@@ -17,9 +14,9 @@ impl Turn<'_> {
                 .map(|address| (address.ip().to_canonical().to_string(), address.port()))
         };
         let Some((host, port)) = self.hub.shared.server.announce.clone().or_else(dialled) else {
-            return Some(encode::proxy_error(
+            return encode::proxy_error(
                 "a Unix socket has no address to give a cluster-aware client; set announce",
-            ));
+            );
         };
         let id = sha1_smol::Sha1::from(format!("{host}:{port}")).hexdigest();
         let last = SLOTS - 1;
@@ -49,6 +46,6 @@ impl Turn<'_> {
                 format!("*1\r\n{shard}")
             }
         };
-        Some(reply.into_bytes())
+        reply.into_bytes()
     }
 }

@@ -1,6 +1,6 @@
 //! Makes one reply of the replies to a request's pieces.
 
-use super::plan::CURSOR_NODE_BITS;
+use super::scan::Place;
 use super::scatter::Scatter;
 use crate::command::Family;
 use crate::resp::{encode, frame};
@@ -19,15 +19,15 @@ pub enum Merge {
     Any,
     /// For each key of an MGET, the piece whose next element is its value.
     Gather(Vec<u32>),
-    /// From this node; `next` is where the scan goes on, or 0 after the last.
-    Scan {
-        node: u64,
-        next: u64,
-    },
+    Scan(Place),
     /// The replies to MULTI, to the commands and to EXEC, of which the client has had all but the last.
     Exec,
     /// Each node counts only its own sharded subscriptions.
     Confirmations,
+    /// Nothing, since the client has had its home's reply. An error closes it.
+    Mirror,
+    /// Nothing if a subscription could follow its slot, or else this notice of its end.
+    Resubscription(Vec<u8>),
 }
 
 impl Turn<'_> {
@@ -64,6 +64,8 @@ fn merge(how: &Merge, replies: &[&[u8]], shards: impl FnOnce() -> u32) -> Vec<u8
                 (last, _) => out.extend_from_slice(last.unwrap_or(first)),
             }
         }
+        (Merge::Mirror, _) | (Merge::Resubscription(_), None) => {}
+        (Merge::Resubscription(notice), Some(_)) => out.extend_from_slice(notice),
         (_, Some(error)) => out.extend_from_slice(error),
         (Merge::Same, _) => out.extend_from_slice(first),
         (Merge::Sum, _) => fold(&mut out, &given, i64::saturating_add),
@@ -80,14 +82,13 @@ fn merge(how: &Merge, replies: &[&[u8]], shards: impl FnOnce() -> u32) -> Vec<u8
                 out.extend_from_slice(sources[piece as usize].next().unwrap_or(encode::nil(false)));
             }
         }
-        (Merge::Scan { node, next }, _) => {
+        (Merge::Scan(place), _) => {
             let mut parts = frame::elements(first);
             let cursor = parts
                 .next()
                 .and_then(frame::bulk)
                 .and_then(|text| str::from_utf8(text).ok()?.parse::<u64>().ok());
-            let cursor =
-                cursor.filter(|&cursor| cursor > 0).map_or(*next, |cursor| cursor << CURSOR_NODE_BITS | node);
+            let cursor = place.next(cursor.unwrap_or(0));
             encode::header(&mut out, b'*', 2);
             encode::bulk(&mut out, cursor.to_string().as_bytes());
             out.extend_from_slice(parts.next().unwrap_or(b"*0\r\n"));
@@ -150,12 +151,6 @@ mod tests {
     #[test]
     fn values_return_to_their_places() {
         assert_eq!(merged(Merge::Gather(vec![0, 1, 0]), &["*2 $1 a _ ", "*1 $1 b "]), "*3 $1 a $1 b _ ");
-    }
-
-    #[test]
-    fn a_scan_moves_from_node_to_node() {
-        assert_eq!(merged(Merge::Scan { node: 1, next: 2 }, &["*2 $1 3 *0 "]), "*2 $4 3073 *0 ");
-        assert_eq!(merged(Merge::Scan { node: 1, next: 2 }, &["*2 $1 0 *0 "]), "*2 $1 2 *0 ");
     }
 
     #[test]

@@ -4,9 +4,11 @@ mod describe;
 mod merge;
 mod plan;
 mod redirect;
+mod scan;
 mod scatter;
 mod stateful;
+mod transaction;
 
 pub use redirect::Progress;
 pub use scatter::Scatter;
-pub use stateful::Queued;
+pub use transaction::Queued;

@@ -3,30 +3,77 @@
 use foldhash::HashMap;
 
 use super::merge::Merge;
+use super::scan::Place;
 use super::scatter::{Piece, Scatter, Target};
 use crate::command::{Family, Kind};
-use crate::resp::{Request, encode};
+use crate::resp::{self, Request};
 use crate::session::dispatch::Order;
 use crate::session::replies::Task;
 use crate::session::turn::Turn;
-use crate::topology::slot_of;
+use crate::topology::{SLOTS, slot_of};
 
-/// The low bits of a SCAN cursor name the node. A Cluster has at most about a thousand.
-pub const CURSOR_NODE_BITS: u32 = 10;
+/// What a command without keys is about.
+pub enum Scope {
+    Home,
+    Primaries(Merge),
+    Scan,
+    /// The nodes that the client wrote to.
+    Written,
+    Slot(u16),
+    /// The layout of the Cluster.
+    Layout,
+}
+
+impl Scope {
+    pub fn of(request: &Request) -> Self {
+        // Longer than any of the words below.
+        let lower = |index| request.arg(index).get(..32).unwrap_or(request.arg(index)).to_ascii_lowercase();
+        match (&lower(0)[..], &lower(1)[..]) {
+            (b"dbsize", _) | (b"pubsub", b"shardnumsub") => Self::Primaries(Merge::Sum),
+            (b"keys", _) | (b"pubsub", b"shardchannels") => Self::Primaries(Merge::Join),
+            (b"randomkey", _) | (b"script" | b"function", b"kill") => Self::Primaries(Merge::Any),
+            (b"script", b"exists") => Self::Primaries(Merge::Least),
+            (b"flushall" | b"flushdb", _)
+            | (b"script", b"load" | b"flush")
+            | (b"function", b"load" | b"delete" | b"flush" | b"restore")
+            | (b"config", b"set" | b"resetstat" | b"rewrite")
+            | (b"acl", b"setuser" | b"deluser" | b"load" | b"save") => Self::Primaries(Merge::Same),
+            (b"scan", _) if request.len() > 1 => Self::Scan,
+            (b"wait" | b"waitaof", _) => Self::Written,
+            (b"cluster", b"slots" | b"shards" | b"nodes" | b"myid") => Self::Layout,
+            (b"cluster", b"countkeysinslot" | b"getkeysinslot") => resp::integer(request.arg(2))
+                .filter(|slot| (0..SLOTS as i64).contains(slot))
+                .map_or(Self::Home, |slot| Self::Slot(slot as u16)),
+            _ => Self::Home,
+        }
+    }
+}
 
 impl Turn<'_> {
     /// The pieces of a request, or the reply that refuses it.
     pub fn plan(&mut self, order: &mut Order) -> Result<Scatter, Vec<u8>> {
         let (command, request) = (order.command, order.request);
         let whole = |target| Piece::new(target, order.bytes.to_vec());
-        if let Kind::Subscribe(Family::Shards) | Kind::Unsubscribe(Family::Shards) = command.kind {
-            let subscribed = (0..self.client.routes.len())
-                .filter(|&route| self.subscriptions(route).of(Family::Shards) > 0);
-            let targets = match request.len() {
-                1 => self.targets_or_home(subscribed),
-                _ => vec![Target::Slot(slot_of(request.arg(1)))],
-            };
-            return Ok(Scatter::new(targets.into_iter().map(whole), Merge::Confirmations));
+        let routes = 0..self.client.routes.len();
+        match command.kind {
+            Kind::Subscribe(Family::Shards) | Kind::Unsubscribe(Family::Shards) => {
+                let subscribed = routes.filter(|&route| self.subscriptions(route).of(Family::Shards) > 0);
+                let targets = match request.len() {
+                    1 => self.targets_or_home(subscribed),
+                    _ => vec![Target::Slot(slot_of(request.arg(1)))],
+                };
+                return Ok(Scatter::new(targets.into_iter().map(whole), Merge::Confirmations));
+            }
+            Kind::Subscribe(_) | Kind::Unsubscribe(_) | Kind::Reset | Kind::Quit => {}
+            // Only a node with a subscription refuses the command, or answers PING in the subscriber's form.
+            _ if self.only_listens() => {
+                let subscribed = routes.filter(|&route| self.subscriptions(route).any()).take(1);
+                return Ok(Scatter::new(
+                    self.targets_or_home(subscribed).into_iter().map(whole),
+                    Merge::Same,
+                ));
+            }
+            _ => {}
         }
         let mut keys = command.keys(request);
         let Some(first) = keys.next().filter(|_| command.fits(request)) else {
@@ -34,11 +81,9 @@ impl Turn<'_> {
         };
         let several = keys.next().is_some();
         Ok(match command.name.as_str() {
-            "mget" if several => split(request, 1, true),
-            "del" | "unlink" | "exists" | "touch" if several => {
-                Scatter { merge: Merge::Sum, ..split(request, 1, false) }
-            }
-            "mset" if several && request.len() % 2 == 1 => split(request, 2, false),
+            "mget" if several => split(request, 1, Merge::Gather(Vec::new())),
+            "del" | "unlink" | "exists" | "touch" if several => split(request, 1, Merge::Sum),
+            "mset" if several && request.len() % 2 == 1 => split(request, 2, Merge::Same),
             // If the other keys lie elsewhere, Redis says CROSSSLOT itself. MIGRATE's first key may be a blank.
             name => {
                 let key =
@@ -48,61 +93,41 @@ impl Turn<'_> {
         })
     }
 
+    /// Whether the client is a RESP2 subscriber.
+    pub fn only_listens(&self) -> bool {
+        self.client.state.subscribed && !self.client.state.identity.resp3
+    }
+
     fn plan_keyless(&mut self, order: &mut Order) -> Result<Scatter, Vec<u8>> {
-        let request = order.request;
-        let lower = |index| request.arg(index).get(..32).unwrap_or(request.arg(index)).to_ascii_lowercase();
-        let bytes = order.bytes;
-        let to = |targets: Vec<Target>, merge| {
-            Scatter::new(targets.into_iter().map(|target| Piece::new(target, bytes.to_vec())), merge)
+        let (targets, merge) = match Scope::of(order.request) {
+            Scope::Home => (self.targets_or_home(0..0), Merge::Same),
+            Scope::Primaries(merge) => {
+                (self.view.map.primaries.iter().cloned().map(Target::Node).collect(), merge)
+            }
+            Scope::Scan => return self.plan_scan(order.request),
+            Scope::Written => {
+                let routes = &self.client.routes;
+                let written = (0..routes.len()).filter(|&route| routes[route].wrote.is_some());
+                (self.targets_or_home(written), Merge::Least)
+            }
+            Scope::Slot(slot) => (vec![Target::Slot(slot)], Merge::Same),
+            // Redis is asked all the same, since it decides whether the client may know.
+            Scope::Layout => {
+                order.task = Task::Replace(self.describe(&order.request.arg(1).to_ascii_lowercase()));
+                (self.targets_or_home(0..0), Merge::Same)
+            }
         };
-        let everywhere =
-            |merge| to(self.view.map.primaries.iter().cloned().map(Target::Node).collect(), merge);
-        let routes = 0..self.client.routes.len();
-        Ok(match (&lower(0)[..], &lower(1)[..]) {
-            (b"dbsize", _) => everywhere(Merge::Sum),
-            (b"keys", _) | (b"pubsub", b"shardchannels") => everywhere(Merge::Join),
-            (b"randomkey", _) | (b"script" | b"function", b"kill") => everywhere(Merge::Any),
-            (b"script", b"exists") | (b"pubsub", b"shardnumsub") => {
-                everywhere(if request.arg_is(0, "script") { Merge::Least } else { Merge::Sum })
-            }
-            (b"flushall" | b"flushdb", _)
-            | (b"script", b"load" | b"flush")
-            | (b"function", b"load" | b"delete" | b"flush" | b"restore") => everywhere(Merge::Same),
-            (b"scan", _) if request.len() > 1 => self.plan_scan(request)?,
-            (b"wait" | b"waitaof", _) => to(
-                self.targets_or_home(routes.filter(|&route| self.client.routes[route].wrote.is_some())),
-                Merge::Least,
-            ),
-            // RESP2 answers PING in another form on a subscribed connection.
-            (b"ping", _) => to(
-                self.targets_or_home(routes.filter(|&route| self.subscriptions(route).any()).take(1)),
-                Merge::Same,
-            ),
-            (name, topic) => {
-                if name == b"cluster"
-                    && let Some(description) = self.describe(topic)
-                {
-                    order.task = Task::Replace(description);
-                }
-                to(self.targets_or_home(0..0), Merge::Same)
-            }
-        })
+        Ok(Scatter::new(targets.into_iter().map(|target| Piece::new(target, order.bytes.to_vec())), merge))
     }
 
     fn plan_scan(&self, request: &Request) -> Result<Scatter, Vec<u8>> {
-        let primaries = &self.view.map.primaries;
-        let cursor = str::from_utf8(request.arg(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
-        let place =
-            cursor.map(|cursor| ((cursor % (1 << CURSOR_NODE_BITS)) as usize, cursor >> CURSOR_NODE_BITS));
-        let (node, cursor) =
-            place.filter(|place| place.0 < primaries.len()).ok_or(b"-ERR invalid cursor\r\n")?;
-        let cursor = cursor.to_string();
+        let cursor = str::from_utf8(request.arg(1)).ok().and_then(|cursor| cursor.parse().ok());
+        let place = Place::of(cursor.ok_or(b"-ERR invalid cursor\r\n")?, &self.view.map);
+        let cursor = place.cursor.to_string();
         let mut args: Vec<&[u8]> = request.args().collect();
         args[1] = cursor.as_bytes();
-        let mut bytes = Vec::new();
-        encode::command(&mut bytes, &args);
-        let merge = Merge::Scan { node: node as u64, next: ((node + 1) % primaries.len()) as u64 };
-        Ok(Scatter::new([Piece::new(Target::Node(primaries[node].clone()), bytes)], merge))
+        let node = self.view.map.primaries[place.node].clone();
+        Ok(Scatter::new([Piece::of(Target::Node(node), &args)], Merge::Scan(place)))
     }
 
     pub fn targets_or_home(&self, routes: impl Iterator<Item = usize>) -> Vec<Target> {
@@ -113,9 +138,9 @@ impl Turn<'_> {
 }
 
 /// One piece for each slot, since Redis refuses keys of two slots even on one node. Each key has `width` arguments.
-fn split(request: &Request, width: usize, gathers: bool) -> Scatter {
+fn split(request: &Request, width: usize, mut merge: Merge) -> Scatter {
     let mut places = HashMap::<u16, u32>::default();
-    let (mut groups, mut order) = (Vec::<(u16, Vec<&[u8]>)>::new(), Vec::new());
+    let mut groups = Vec::<(u16, Vec<&[u8]>)>::new();
     for at in (1..request.len()).step_by(width) {
         let slot = slot_of(request.arg(at));
         let place = *places.entry(slot).or_insert_with(|| {
@@ -123,12 +148,14 @@ fn split(request: &Request, width: usize, gathers: bool) -> Scatter {
             groups.len() as u32 - 1
         });
         groups[place as usize].1.extend((at..at + width).map(|at| request.arg(at)));
-        order.extend(gathers.then_some(place));
+        if let Merge::Gather(order) = &mut merge {
+            order.push(place);
+        }
     }
-    let pieces = groups.into_iter().map(|(slot, args)| {
-        let mut bytes = Vec::new();
-        encode::command(&mut bytes, &args);
-        Piece { fences: args.len() > 1 + width, ..Piece::new(Target::Slot(slot), bytes) }
-    });
-    Scatter::new(pieces, if gathers { Merge::Gather(order) } else { Merge::Same })
+    // People give keys one hash tag so that their MSET is atomic.
+    let divisible = (width == 1 || groups.len() > 1).then_some(width);
+    let pieces = groups
+        .into_iter()
+        .map(|(slot, args)| Piece { fences: args.len() > 1 + width, ..Piece::of(Target::Slot(slot), &args) });
+    Scatter { divisible, ..Scatter::new(pieces, merge) }
 }

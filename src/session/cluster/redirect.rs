@@ -5,26 +5,24 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::ops::Range;
+use std::time::Instant;
 
 use foldhash::HashSet;
 
 use super::merge::Merge;
-use super::scatter::{Piece, Scatter, Target};
+use super::scatter::{Piece, Scatter, Stage, Target};
+use super::transaction::Watch;
 use crate::resp::{encode, frame};
 use crate::session::hub::Tag;
 use crate::session::mailbox::News;
 use crate::session::replies::Task;
 use crate::session::routes::Needs;
 use crate::session::turn::Turn;
-use crate::topology::Redirect;
+use crate::topology::{MIGRATION_PATIENCE, PROMPT_RETRIES, RETRY_PAUSE, Redirect};
 
-/// Longer than the migration of one slot takes.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A MOVED and then an ASK are followed at once. More means that the nodes do not agree yet.
-const PROMPT_RETRIES: u32 = 2;
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
-const TRY_AGAIN: &[u8] = b"-TRYAGAIN Multiple keys";
+/// The errors of a command that did not run. The last is what a failover tells the clients that are blocked.
+const REFUSALS: [&[u8]; 4] = [b"-MOVED ", b"-ASK ", b"-TRYAGAIN Multiple keys", b"-UNBLOCKED force unblock"];
 
 /// A client's dealings with a Cluster.
 #[derive(Default)]
@@ -36,8 +34,7 @@ pub struct Progress {
     unsettled: bool,
     version: u64,
     fenced: HashSet<u16>,
-    /// The slot that is watched, and the node that watches it.
-    pub watch: Option<(u16, u64)>,
+    pub watch: Option<Watch>,
 }
 
 impl Progress {
@@ -51,6 +48,11 @@ impl Progress {
             }
         }
         !self.unsettled && !self.checking && self.version == version
+    }
+
+    pub fn park(&mut self, seq: u64, pieces: Range<u32>) {
+        self.unsettled = true;
+        self.parked.extend(pieces.map(|piece| (seq, piece)));
     }
 
     pub fn fence(&mut self, slot: u16) {
@@ -80,35 +82,40 @@ impl Turn<'_> {
     pub fn follow_redirect<'r>(&mut self, node: u64, tag: Tag, reply: &'r [u8]) -> Option<Cow<'r, [u8]>> {
         let slot = self.client.replies.slot(tag.seq)?;
         let scatter = slot.scatter.as_mut()?;
-        let turned_away = |line: &&[u8]| {
-            line.starts_with(b"-MOVED ") || line.starts_with(b"-ASK ") || line.starts_with(TRY_AGAIN)
-        };
         let is_exec = matches!(scatter.merge, Merge::Exec);
-        let refusal =
-            if is_exec { frame::split(reply).find(turned_away) } else { Some(reply).filter(turned_away) };
+        let is_refusal =
+            |line: &&[u8]| line.starts_with(b"-") && REFUSALS.iter().any(|start| line.starts_with(start));
+        // Had MULTI been refused, some commands would have run.
+        let refusal = if is_exec && !frame::is_error(reply) {
+            frame::split(reply).find(is_refusal)
+        } else {
+            Some(reply).filter(is_refusal)
+        };
+        let alone = scatter.pieces.len() == 1 && (is_exec || matches!(scatter.merge, Merge::Same));
         let piece = &mut scatter.pieces[tag.piece as usize];
-        let (Some(refusal), &Target::Slot(key_slot)) = (refusal, &piece.target) else {
+        let Some(refusal) = refusal else {
             if reply.starts_with(b"-CLUSTERDOWN") {
                 self.hub.shared.topology.doubt();
             }
-            if let (Task::Effect(_), Target::Slot(watched), false) =
+            if let (Task::Effect(_), &Target::Slot(watched), false) =
                 (&slot.task, &piece.target, frame::is_error(reply))
             {
-                self.client.cluster.watch = Some((*watched, node));
+                self.client.cluster.watch.get_or_insert_with(|| Watch::new(watched)).add(node);
             }
             return Some(reply.into());
         };
-        // Had MULTI been refused, some commands would have run.
-        if is_exec && frame::is_error(reply) {
-            return Some(reply.into());
-        }
         let sender = self.client.routes.iter().find(|route| route.node.id == node)?;
         let (code, detail) =
             str::from_utf8(&refusal[1..]).ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
         piece.redirect = Redirect::parse(code, detail, &sender.node.address);
-        if code != "TRYAGAIN" && (piece.redirect.is_none() || !detail.starts_with(&format!("{key_slot} "))) {
-            return Some(reply.into());
-        }
+        let key_slot = match (&piece.target, &piece.redirect) {
+            (&Target::Slot(own), Some(redirect)) if redirect.slot == own => own,
+            (&Target::Slot(own), None) if code == "TRYAGAIN" || code == "UNBLOCKED" => own,
+            // Its keys were not known, as a module's may not be. The client must not learn of other nodes.
+            (Target::Node(_), Some(redirect)) if alone => redirect.slot,
+            _ => return Some(reply.into()),
+        };
+        piece.target = Target::Slot(key_slot);
         if code == "MOVED" {
             self.hub.shared.topology.doubt();
         }
@@ -116,28 +123,27 @@ impl Turn<'_> {
             // The watch stays behind on the old node. The client tries again, as after any conflict.
             return Some(conflict.into());
         }
-        let (count, since) = piece.refusals.get_or_insert((0, self.hub.now));
-        *count += 1;
-        if self.hub.now > *since + PATIENCE {
+        // A command that blocks may see its slot move any number of times.
+        let Some(count) = piece.count_refusal(self.hub.now, slot.may_block && code != "TRYAGAIN") else {
             return Some(
                 encode::error(format!("TRYAGAIN herdgate: slot {key_slot} is still being moved")).into(),
             );
-        }
-        let pauses = *count > PROMPT_RETRIES || piece.redirect.is_none();
+        };
+        let pauses = count > PROMPT_RETRIES || piece.redirect.is_none();
+        piece.stage = Stage::Unsent;
         if let Task::Read { reads, .. } = &mut slot.task {
             // The node that has the key now may not be one that the near cache listens to.
             reads.iter_mut().for_each(|read| read.near = None);
         }
         self.hub.shared.metrics.redirects.inc();
         let progress = &mut self.client.cluster;
-        progress.unsettled = true;
         if code == "TRYAGAIN"
             && let Some(singles) = scatter.take_apart(tag.piece, key_slot)
         {
-            progress.parked.extend(singles.map(|piece| (tag.seq, piece)));
+            progress.park(tag.seq, singles);
             return None;
         }
-        progress.parked.insert((tag.seq, tag.piece));
+        progress.park(tag.seq, tag.piece..tag.piece + 1);
         if pauses && !std::mem::replace(&mut progress.pausing, true) {
             self.hub.run_errand(self.id, async {
                 tokio::time::sleep(RETRY_PAUSE).await;
@@ -181,23 +187,29 @@ impl Turn<'_> {
     }
 }
 
+impl Piece {
+    /// How often it has been turned away, or `None` if that has gone on too long.
+    fn count_refusal(&mut self, now: Instant, endless: bool) -> Option<u32> {
+        let (count, since) = self.refusals.get_or_insert((0, now));
+        *count += 1;
+        // The time alone would count its wait behind other parked pieces.
+        (endless || *count <= PROMPT_RETRIES || now < *since + MIGRATION_PATIENCE).then_some(*count)
+    }
+}
+
 impl Scatter {
     /// Replaces a piece of an MGET, a DEL or the like with one for each key, which a migration cannot put off.
-    fn take_apart(&mut self, index: u32, slot: u16) -> Option<std::ops::Range<u32>> {
-        let first = self.pieces.len() as u32;
-        match &mut self.merge {
-            Merge::Sum => {}
-            Merge::Gather(order) => order
-                .iter_mut()
-                .filter(|piece| **piece == index)
-                .zip(first..)
-                .for_each(|(old, new)| *old = new),
-            _ => return None,
+    fn take_apart(&mut self, index: u32, slot: u16) -> Option<Range<u32>> {
+        let (width, first) = (self.divisible?, self.pieces.len() as u32);
+        if let Merge::Gather(order) = &mut self.merge {
+            order.iter_mut().filter(|piece| **piece == index).zip(first..).for_each(|(old, new)| *old = new);
         }
-        let request = std::mem::take(&mut self.pieces[index as usize].request);
-        let mut args = frame::elements(&request);
-        let name = args.next().unwrap_or_default();
-        self.pieces.extend(args.map(|key| Piece::new(Target::Slot(slot), [b"*2\r\n", name, key].concat())));
+        let whole = &mut self.pieces[index as usize];
+        whole.stage = Stage::Over;
+        let request = std::mem::take(&mut whole.request);
+        let args: Vec<&[u8]> = frame::elements(&request).filter_map(frame::bulk).collect();
+        let singles = args[1..].chunks(width).map(|key| [&args[..1], key].concat());
+        self.pieces.extend(singles.map(|args| Piece::of(Target::Slot(slot), &args)));
         let singles = first..self.pieces.len() as u32;
         self.unanswered = self.unanswered + singles.len() - 1;
         Some(singles)

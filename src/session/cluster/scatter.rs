@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
+use tracing::warn;
 
 use super::merge::Merge;
 use crate::command::Kind;
-use crate::resp::encode;
+use crate::resp::{encode, frame};
+use crate::session::arena::Id;
 use crate::session::client::Hold;
 use crate::session::dispatch::Order;
 use crate::session::hub::Tag;
@@ -22,8 +24,16 @@ pub enum Target {
     Node(Arc<Node>),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Unsent,
+    Sent(Id),
+    Over,
+}
+
 pub struct Piece {
     pub target: Target,
+    pub stage: Stage,
     /// Kept, since a redirect means that it did not run and must be sent elsewhere.
     pub request: Vec<u8>,
     pub replies: (u32, Mode),
@@ -42,6 +52,7 @@ impl Piece {
         let reply = Vec::new();
         Self {
             target,
+            stage: Stage::Unsent,
             request,
             replies: (1, Mode::Whole),
             reply,
@@ -51,19 +62,39 @@ impl Piece {
             refusals: None,
         }
     }
+
+    pub fn of(target: Target, args: &[&[u8]]) -> Self {
+        let mut request = Vec::new();
+        encode::command(&mut request, args);
+        Self::new(target, request)
+    }
 }
 
 pub struct Scatter {
     pub pieces: SmallVec<[Piece; 1]>,
     pub merge: Merge,
     pub unanswered: usize,
+    /// If a piece may be sent key by key: the arguments that each key has.
+    pub divisible: Option<usize>,
     /// For a transaction under WATCH, which cannot follow its slot: the reply that tells of a conflict.
     pub conflict: Option<&'static [u8]>,
 }
 
 impl Scatter {
     pub fn new(pieces: impl IntoIterator<Item = Piece>, merge: Merge) -> Self {
-        Self { pieces: pieces.into_iter().collect(), merge, unanswered: 0, conflict: None }
+        Self { pieces: pieces.into_iter().collect(), merge, unanswered: 0, divisible: None, conflict: None }
+    }
+
+    /// Whether it cannot end unless `conn` is read. A parked piece is sent only once all else is answered.
+    pub fn awaits(&self, conn: Id) -> bool {
+        self.pieces.iter().any(|piece| piece.stage == Stage::Unsent || piece.stage == Stage::Sent(conn))
+    }
+
+    pub fn into_slot(mut self, task: Task) -> Slot {
+        self.unanswered = self.pieces.len();
+        let mut slot = Slot::new(task);
+        slot.scatter = Some(Box::new(self));
+        slot
     }
 }
 
@@ -77,9 +108,8 @@ impl Turn<'_> {
 
     pub fn scatter(&mut self, order: Order, mut scatter: Scatter) -> bool {
         for key in order.pttls {
-            let mut request = Vec::new();
-            encode::command(&mut request, &[b"PTTL", key]);
-            scatter.pieces.push(Piece { extra: true, ..Piece::new(Target::Slot(slot_of(key)), request) });
+            let piece = Piece::of(Target::Slot(slot_of(key)), &[b"PTTL", key]);
+            scatter.pieces.push(Piece { extra: true, ..piece });
         }
         let mut needs = self.needs(&order);
         needs.shareable &= scatter.pieces.len() <= LANE_DEPTH as usize;
@@ -101,7 +131,9 @@ impl Turn<'_> {
         if kind == Kind::Wait {
             for &route in &routes {
                 self.cover_lane_writes(route);
-                self.client.routes[route].wrote = None;
+                // A WAIT that timed out may be repeated, so only a former primary is forgotten.
+                let route = &mut self.client.routes[route];
+                route.wrote = route.wrote.filter(|_| self.view.map.has(&route.node));
             }
         }
         let seq = self.client.replies.last_seq() + 1;
@@ -119,11 +151,9 @@ impl Turn<'_> {
                 seat,
             );
         }
-        scatter.unanswered = scatter.pieces.len();
-        let mut slot = Slot::new(order.task);
+        let mut slot = scatter.into_slot(order.task);
         (slot.muted, slot.may_block) =
             (self.client.state.mutes_next(), matches!(kind, Kind::Blocking | Kind::Wait));
-        slot.scatter = Some(Box::new(scatter));
         // In Redis nothing runs while its client is blocked, on whatever key.
         let blocks = slot.may_block;
         self.push_slot(slot);
@@ -141,9 +171,10 @@ impl Turn<'_> {
         node.map_or(0, |node| self.route_to(node))
     }
 
-    pub fn send_piece(&mut self, route: usize, needs: Needs, tag: Tag, piece: &Piece, seat: Option<u64>) {
+    pub fn send_piece(&mut self, route: usize, needs: Needs, tag: Tag, piece: &mut Piece, seat: Option<u64>) {
         let conn = self.choose(route, needs);
         self.enqueue(route, conn, tag, &piece.request, piece.replies, seat);
+        piece.stage = Stage::Sent(conn);
         if let Target::Slot(slot) = piece.target {
             if needs.writes {
                 self.client.routes[route].wrote = Some(slot);
@@ -163,13 +194,24 @@ impl Turn<'_> {
             slot.scatter = None;
             return self.finish(tag.seq, &reply);
         }
-        scatter.pieces[tag.piece as usize].reply = reply.to_vec();
+        let piece = &mut scatter.pieces[tag.piece as usize];
+        // The connection would go on as another user, or in another database, than the client believes.
+        let astray = matches!(scatter.merge, Merge::Mirror)
+            && frame::is_error(&reply)
+            && self.client.routes.iter().any(|route| route.home.map(Stage::Sent) == Some(piece.stage));
+        (piece.reply, piece.stage) = (reply.to_vec(), Stage::Over);
         match slot.scatter.take_if(|scatter| scatter.unanswered == 0) {
             Some(scatter) => {
                 let merged = self.merge(&scatter);
                 self.finish(tag.seq, &merged);
             }
             None => self.client.replies.charge(tag.seq, reply.len()),
+        }
+        if astray {
+            warn!(
+                "closed a client whose AUTH or setting one node took and another refused; do their ACLs differ?"
+            );
+            self.hang_up_with(b"");
         }
     }
 }

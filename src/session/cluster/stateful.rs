@@ -1,48 +1,42 @@
-//! Transactions and connection state in a Cluster, where a client has a connection to each node that it uses.
+//! Connection state in a Cluster, where a client has a connection to each node that it uses.
 
 use super::merge::Merge;
 use super::scatter::{Piece, Scatter, Target};
-use crate::command::{Command, Kind};
-use crate::resp::{Request, encode};
+use super::transaction::CROSSSLOT;
+use crate::command::{Command, Family, Kind};
+use crate::resp::{Request, encode, frame};
+use crate::session::client::Hold;
 use crate::session::dispatch::Order;
 use crate::session::effects::Effect;
+use crate::session::hub::Tag;
 use crate::session::replies::Task;
+use crate::session::routes::Needs;
 use crate::session::turn::Turn;
 use crate::topology::slot_of;
 use crate::upstream::Mode;
-
-const CROSSSLOT: &[u8] = b"-CROSSSLOT Keys in request don't hash to the same slot\r\n";
-
-/// A transaction's commands. They wait here until EXEC, because only their keys tell the node.
-#[derive(Default)]
-pub struct Queued {
-    requests: Vec<u8>,
-    slot: Option<u16>,
-    failed: bool,
-}
 
 impl Turn<'_> {
     /// `None` for a command that is treated as it is outside a Cluster.
     pub fn stateful_on_cluster(&mut self, command: &Command, request: &Request) -> Option<bool> {
         let has = |word: &str| (3..request.len()).any(|index| request.arg_is(index, word));
-        let state = &self.client.state;
+        let (state, watch) = (&self.client.state, self.client.cluster.watch.as_ref());
         Some(match command.kind {
-            Kind::Multi if state.accepted && request.len() == 1 => {
+            _ if self.only_listens() => return None,
+            // A client's first MULTI goes to its home, which says whether it may. Under WATCH it evidently may.
+            Kind::Multi if (state.may_multi || state.watching) && request.len() == 1 => {
                 self.client.state.begin_transaction();
                 self.reply(encode::OK)
             }
-            Kind::Multi if request.len() > 1 || self.client.findings.unauthenticated => {
-                self.send(Order::new(command, request, Task::Forward))
-            }
-            Kind::Multi => {
-                self.probe();
-                false
-            }
             Kind::Watch
-                if state.watching && request.len() > 1 && self.watched() != Some(slot_of(request.arg(1))) =>
+                if request.len() > 1 && watch.is_some_and(|watch| watch.slot != slot_of(request.arg(1))) =>
             {
                 self.reply(CROSSSLOT)
             }
+            // A primary that has just become a replica must redirect reads, not answer them from its old data.
+            Kind::Label if command.name == "readonly" && request.len() == 1 => self.send(Order {
+                bytes: b"*1\r\n$9\r\nREADWRITE\r\n",
+                ..Order::new(command, request, Task::Forward)
+            }),
             Kind::Caching if state.tracking => self.reply(encode::OK),
             Kind::Tracking if has("redirect") => self.reply(&encode::proxy_error(
                 "in a Cluster, tracking needs RESP3 and no REDIRECT: a client id names one node's connection",
@@ -65,25 +59,47 @@ impl Turn<'_> {
         })
     }
 
-    fn watched(&self) -> Option<u16> {
-        self.client.cluster.watch.filter(|_| self.client.state.watching).map(|watch| watch.0)
-    }
-
-    /// Repeats on the client's other connections what has just worked on its first.
+    /// Brings the client's other connections into line with what has just worked on one.
     pub fn mirror(&mut self, effect: &Effect) {
-        if Effect::is_made_by(effect.kind) || matches!(effect.kind, Kind::Reset | Kind::Unwatch) {
-            let args: Vec<&[u8]> = effect.args.iter().map(Vec::as_slice).collect();
-            for route in 1..self.client.routes.len() {
-                if self.client.routes[route].home.is_some() {
-                    self.enqueue_hidden(route, &args);
+        match effect.kind {
+            // Unlike DISCARD, EXEC ends the empty transaction even if it is refused.
+            Kind::Multi => self.enqueue_hidden(0, &[b"EXEC"]),
+            Kind::Unwatch => self.unwatch_on_cluster(),
+            // A message could still come before the reply to RESET there, and be taken for it.
+            Kind::Reset => {
+                self.client.cluster.watch = None;
+                for route in self.client.routes.drain(1..) {
+                    self.client.outstanding -= route.waiting;
+                    route.home.and_then(|home| self.hub.close(home));
                 }
             }
+            kind if Effect::is_made_by(kind) => self.repeat(effect),
+            _ => {}
         }
         self.cover_broadcasts();
     }
 
+    fn repeat(&mut self, effect: &Effect) {
+        let args: Vec<&[u8]> = effect.args.iter().map(Vec::as_slice).collect();
+        let (seq, mut pieces) = (self.client.replies.last_seq() + 1, Vec::new());
+        for route in 1..self.client.routes.len() {
+            if self.client.routes[route].home.is_some() {
+                let mut piece = Piece::of(Target::Node(self.client.routes[route].node.clone()), &args);
+                let tag = Tag { client: self.id, seq, piece: pieces.len() as u32 };
+                self.send_piece(route, Needs::HOME, tag, &mut piece, None);
+                pieces.push(piece);
+            }
+        }
+        if !pieces.is_empty() {
+            self.push_slot(Scatter::new(pieces, Merge::Mirror).into_slot(Task::Forward));
+            if self.client.hold == Hold::None {
+                self.client.hold = Hold::Reply(seq);
+            }
+        }
+    }
+
     /// A client that tracks prefixes must hear from every primary, whether it reads from that or not.
-    pub fn cover_broadcasts(&mut self) {
+    fn cover_broadcasts(&mut self) {
         if self.client.state.broadcasts() {
             for node in &self.view.map.primaries {
                 let route = self.route_to(node);
@@ -92,87 +108,36 @@ impl Turn<'_> {
         }
     }
 
-    pub fn queue_for_cluster(&mut self, command: &Command, request: &Request) -> bool {
-        if command.kind == Kind::Discard && request.len() == 1 {
-            if !self.is_quiet() {
-                return false;
-            }
-            self.abort_transaction();
-            return self.reply(encode::OK);
+    /// Keeps a client hearing from the Cluster as that changes.
+    pub fn sweep_cluster(&mut self) {
+        self.cover_broadcasts();
+        let client = &*self.client;
+        if !(client.state.subscribed || client.state.tracking) || client.state.raw || client.outstanding > 0 {
+            return;
         }
-        let (watched, most) = (self.watched(), self.limits().request);
-        let Some(transaction) = &mut self.client.state.transaction else { return true };
-        let queued = &mut transaction.queued;
-        queued.slot = queued.slot.or(watched).or_else(|| command.keys(request).next().map(slot_of));
-        let error = match command.kind {
-            Kind::Multi => return self.reply(b"-ERR MULTI calls can not be nested\r\n"),
-            Kind::Watch => return self.reply(b"-ERR WATCH inside MULTI is not allowed\r\n"),
-            _ if !command.fits(request) => {
-                encode::error(format!("ERR wrong number of arguments for '{}' command", command.name))
+        // A former primary still passes messages on, unless it hangs. Then an unanswered PING has it given up.
+        for index in 0..client.routes.len() {
+            let route = &self.client.routes[index];
+            if route.home.is_some() && !self.view.map.has(&route.node) {
+                self.enqueue_hidden(index, &[b"PING"]);
             }
-            _ if command.keys(request).any(|key| Some(slot_of(key)) != queued.slot) => CROSSSLOT.to_vec(),
-            _ if queued.requests.len() + request.bytes.len() > most => {
-                encode::proxy_error("the transaction is larger than limits.max_request_size")
-            }
-            Kind::Data
-            | Kind::Get
-            | Kind::Mget
-            | Kind::Blocking
-            | Kind::Other
-            | Kind::Wait
-            | Kind::Unwatch => {
-                queued.requests.extend_from_slice(request.bytes);
-                self.note_queued(command, request);
-                return self.reply(b"+QUEUED\r\n");
-            }
-            _ => encode::proxy_error(format_args!(
-                "in a Cluster a transaction runs on one node, so it cannot hold '{}'",
-                command.name
-            )),
-        };
-        queued.failed = true;
-        self.reply(&error)
+        }
     }
 
-    pub fn exec_on_cluster(&mut self, order: Order) -> bool {
-        let Some(transaction) = &self.client.state.transaction else { return true };
-        let watch = self.client.cluster.watch.filter(|_| self.client.state.watching);
-        let conflict = if self.client.state.identity.resp3 { encode::nil(true) } else { b"*-1\r\n" };
-        let moved =
-            watch.is_some_and(|(slot, node)| self.view.map.owner(slot).is_none_or(|owner| owner.id != node));
-        if transaction.queued.failed || moved {
-            let reply = if moved {
-                conflict
-            } else {
-                b"-EXECABORT Transaction discarded because of previous errors.\r\n"
-            };
-            if !self.is_quiet() {
-                return false;
-            }
-            self.unwatch_on_cluster();
-            return self.reply(reply);
-        }
-        let slot = transaction.queued.slot.or(watch.map(|watch| watch.0));
-        let target = slot.map_or_else(|| Target::Node(self.client.routes[0].node.clone()), Target::Slot);
-        let request = [b"*1\r\n$5\r\nMULTI\r\n", &transaction.queued.requests[..], order.bytes].concat();
-        let piece = Piece {
-            replies: (transaction.length as u32 + 2, Mode::Whole),
-            fences: true,
-            ..Piece::new(target, request)
+    /// Redis ends a sharded subscription when its slot moves. True if `push` said so and the proxy subscribes anew.
+    pub fn follow_subscription(&mut self, push: &[u8]) -> bool {
+        let mut words = frame::elements(push).map_while(frame::bulk);
+        // The reply that is awaited may be to a command that ends the subscription anyway.
+        let (Some(b"sunsubscribe"), Some(channel), Hold::None | Hold::Quiet | Hold::Errand) =
+            (words.next(), words.next(), self.client.hold)
+        else {
+            return false;
         };
-        self.scatter(
-            order,
-            Scatter { conflict: watch.map(|_| conflict), ..Scatter::new([piece], Merge::Exec) },
-        )
-    }
-
-    /// Needs the client to be quiet.
-    pub fn unwatch_on_cluster(&mut self) {
-        let watch = self.client.cluster.watch.take().filter(|_| self.client.state.watching);
-        if let Some(route) =
-            watch.and_then(|(_, node)| self.client.routes.iter().position(|route| route.node.id == node))
-        {
-            self.enqueue_hidden(route, &[b"UNWATCH"]);
-        }
+        let mut piece = Piece::of(Target::Slot(slot_of(channel)), &[b"SSUBSCRIBE", channel]);
+        piece.replies = (1, Mode::Confirmations(Family::Shards));
+        let scatter = Scatter::new([piece], Merge::Resubscription(push.to_vec()));
+        let seq = self.client.replies.push(scatter.into_slot(Task::Confirm));
+        self.client.cluster.park(seq, 0..1);
+        true
     }
 }
