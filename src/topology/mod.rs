@@ -18,9 +18,8 @@ pub use map::{Map, SLOTS, slot_of, tag_for};
 
 use crate::command::Table;
 use crate::config::{self, Address};
-use crate::resp::frame;
 use crate::telemetry::Metrics;
-use crate::upstream::{Dialer, Login, Node};
+use crate::upstream::{Dialer, Node};
 
 pub struct Topology {
     config: config::Redis,
@@ -104,8 +103,6 @@ impl Topology {
     /// Whether Redis is up and serves a client that gives no password.
     pub async fn is_unprotected(&self) -> bool {
         let Some(node) = self.map().entry().cloned() else { return false };
-        let mut login = Login::default();
-        login.ask(&[b"PING"]);
-        login.open(&node).await.is_ok_and(|(_, replies)| !replies.iter().any(|reply| frame::is_error(reply)))
+        server::ping(&node).await.unwrap_or(false)
     }
 }

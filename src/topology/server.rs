@@ -8,7 +8,8 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::Topology;
-use crate::upstream::{CallError, Node};
+use crate::resp::frame;
+use crate::upstream::{CallError, DialError, Login, Node};
 
 /// What a server says of itself.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,8 +43,19 @@ pub(super) async fn role(topology: &Topology, node: &Arc<Node>) -> Result<Role, 
             }
             Ok(Role::Untold)
         }
+        // TLS 1.3 refuses a client's certificate only after the handshake, and the library drops the reason.
+        Err(CallError::Lost) if topology.config.tls.is_some() => {
+            Err(ping(node).await.err().map_or(CallError::Lost, CallError::from))
+        }
         Err(error) => Err(error),
     }
+}
+
+/// Whether a new connection that gives no password is served.
+pub(super) async fn ping(node: &Node) -> Result<bool, DialError> {
+    let mut login = Login::default();
+    login.ask(&[b"PING"]);
+    Ok(!login.open(node).await?.1.iter().any(|reply| frame::is_error(reply)))
 }
 
 /// A question whose answer is of no use if it is late.

@@ -5,4 +5,6 @@
 mod support;
 
 mod cli;
+mod history;
 mod loading;
+mod topology;

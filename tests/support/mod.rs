@@ -3,6 +3,7 @@
 
 mod acceptor;
 mod client;
+mod cluster;
 pub mod databases;
 mod gate;
 mod origin;
@@ -11,11 +12,15 @@ mod proxy;
 mod redis;
 mod relay;
 mod reply;
+mod sentinel;
 mod stack;
 
 use std::time::{Duration, Instant};
 
-pub use self::{client::*, gate::*, origin::*, process::*, proxy::*, redis::*, relay::*, reply::*, stack::*};
+pub use self::{
+    client::*, cluster::*, gate::*, origin::*, process::*, proxy::*, redis::*, relay::*, reply::*,
+    sentinel::*, stack::*,
+};
 
 /// How long anything that must happen may take. Generous, for a loaded CI machine.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -47,6 +47,7 @@ impl Redis {
         std::fs::write(&file, text).unwrap();
         let mut command = Command::new(redis_program());
         command.arg(file).current_dir(self.folder());
+        command.args(options.contains("sentinel monitor").then_some("--sentinel"));
         let mut process = Process::spawn(&mut command, &self.folder().join("log"));
         eventually("Redis listens", || {
             assert!(process.status().is_none(), "Redis did not start:\n{}", process.log());

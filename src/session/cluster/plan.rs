@@ -6,7 +6,7 @@ use super::merge::Merge;
 use super::scan::Place;
 use super::scatter::{Piece, Scatter, Target};
 use crate::command::{Family, Kind};
-use crate::resp::{self, Request};
+use crate::resp::{self, Request, encode};
 use crate::session::dispatch::Order;
 use crate::session::replies::Task;
 use crate::session::turn::Turn;
@@ -65,6 +65,14 @@ impl Turn<'_> {
                 return Ok(Scatter::new(targets.into_iter().map(whole), Merge::Confirmations));
             }
             Kind::Subscribe(_) | Kind::Unsubscribe(_) | Kind::Reset | Kind::Quit => {}
+            // A node would redirect it before it refused it.
+            _ if self.only_listens() && command.keys(request).next().is_some() => {
+                return Err(encode::error(format!(
+                    "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
+                     are allowed in this context",
+                    command.name
+                )));
+            }
             // Only a node with a subscription refuses the command, or answers PING in the subscriber's form.
             _ if self.only_listens() => {
                 let subscribed = routes.filter(|&route| self.subscriptions(route).any()).take(1);
@@ -84,6 +92,11 @@ impl Turn<'_> {
             "mget" if several => split(request, 1, Merge::Gather(Vec::new())),
             "del" | "unlink" | "exists" | "touch" if several => split(request, 1, Merge::Sum),
             "mset" if several && request.len() % 2 == 1 => split(request, 2, Merge::Same),
+            // Within one slot, so that Redis complains of the missing value and not of CROSSSLOT.
+            "mset" if several => Scatter::new(
+                [Piece::of(Target::Slot(slot_of(first)), &[b"MSET", first, b"", first])],
+                Merge::Same,
+            ),
             // If the other keys lie elsewhere, Redis says CROSSSLOT itself. MIGRATE's first key may be a blank.
             name => {
                 let key =
