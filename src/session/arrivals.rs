@@ -58,11 +58,13 @@ impl Turn<'_> {
     }
 
     pub fn on_push(&mut self, after: Option<Tag>, bytes: &[u8]) {
-        self.client.replies.push_after(after.map_or(0, |tag| tag.seq), bytes);
-        // Redis ends a sharded subscription by itself when the slot moves.
         if self.client.state.subscribed && self.view.map.is_cluster() {
             self.note_subscriptions();
+            if self.follow_subscription(bytes) {
+                return;
+            }
         }
+        self.client.replies.push_after(after.map_or(0, |tag| tag.seq), bytes);
     }
 
     pub fn on_news(&mut self, news: News) {

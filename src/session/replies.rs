@@ -135,7 +135,9 @@ impl Replies {
 
     /// Whether more may be read from `conn`: there is room, or the next reply to be sent may be on it.
     pub fn has_room_for(&self, conn: Id) -> bool {
-        let needed = |slot: &Slot| slot.scatter.is_some() || slot.conn == Some(conn);
+        let needed = |slot: &Slot| {
+            slot.conn == Some(conn) || slot.scatter.as_ref().is_some_and(|scatter| scatter.awaits(conn))
+        };
         self.out.len() <= HIGH_WATER && (self.held <= HIGH_WATER || self.slots.front().is_none_or(needed))
     }
 

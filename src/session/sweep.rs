@@ -44,7 +44,11 @@ impl Worker {
             conn.link.release();
         }
         // A home must not idle out under Redis's `timeout` while its client is busy elsewhere.
-        let wanted = owner.is_none_or(|client| client.active || !client.replies.is_empty());
+        // In a Cluster, listening on one node is being busy.
+        let wanted = owner.is_none_or(|client| {
+            let listens = client.routes.len() > 1 && (client.state.subscribed || client.state.monitoring);
+            client.active || !client.replies.is_empty() || listens
+        });
         if owner.is_none() && unused > LANE_IDLE {
             self.hub.close(id);
         } else if wanted
