@@ -28,8 +28,7 @@ pub fn run(ledger: &Ledger, proxy: usize, address: &str, mut rng: Rng, act: Act)
         });
         if let Err(error) = outcome {
             assert_ne!(error.kind(), ErrorKind::WouldBlock, "a client of proxy {proxy} hung");
-            ledger.counts.failures.fetch_add(1, SeqCst);
-            thread::sleep(millis(5));
+            ledger.note_failure(&error.kind().to_string());
         }
     }
 }
@@ -40,7 +39,7 @@ impl Visit {
         let reply = self.client.try_read()?;
         if reply.is_error() {
             assert!(reply.error().contains("ERR herdgate: "), "{reply:?}");
-            ledger.counts.failures.fetch_add(1, SeqCst);
+            ledger.note_failure(&reply.error());
         }
         Ok(Some(reply).filter(|reply| !reply.is_error()))
     }
@@ -80,7 +79,7 @@ pub fn write(ledger: &Ledger, visit: &mut Visit, rng: &mut Rng) -> io::Result<()
     let way = rng.u8(..4);
     let mut keys = pick(ledger, rng, if way == 0 { 3 } else { 1 });
     if rng.bool() {
-        keys[0] = &ledger.keys[ledger.latest.load(SeqCst)];
+        keys[0] = &ledger.keys[ledger.lingering.load(SeqCst)];
     }
     keys.iter().for_each(|key| key.absent.store(rng.u8(..4) == 0, SeqCst));
     let (names, sent) = (names(&keys), ledger.tick());

@@ -1,7 +1,9 @@
 //! The origin's data, and the record by which reads are judged. Time is one counter that all threads share.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::thread::sleep;
 
 use fastrand::Rng;
 
@@ -48,15 +50,15 @@ pub struct Counts {
     pub loads: AtomicU64,
     /// Loads during which a write to their key was sent and acknowledged: the races that matter.
     pub overtaken: AtomicU64,
-    /// Error replies and broken connections.
-    pub failures: AtomicU64,
 }
 
 pub struct Ledger {
     pub keys: Vec<Key>,
     pub counts: Counts,
-    /// The key whose load began last, for writers to race with.
-    pub latest: AtomicUsize,
+    /// Error replies and broken connections, by cause.
+    pub failures: Mutex<BTreeMap<String, u64>>,
+    /// The key whose load last waited to be overtaken.
+    pub lingering: AtomicUsize,
     pub failing: AtomicBool,
     pub over: AtomicBool,
     clock: AtomicU64,
@@ -85,7 +87,8 @@ impl Ledger {
         Self {
             keys: RULES.iter().flat_map(|rule| (0..TAGS).map(|tag| key(rule.0, tag))).collect(),
             counts: Counts::default(),
-            latest: AtomicUsize::new(0),
+            failures: Mutex::default(),
+            lingering: AtomicUsize::new(0),
             failing: AtomicBool::new(false),
             over: AtomicBool::new(false),
             clock: AtomicU64::new(1),
@@ -97,6 +100,13 @@ impl Ledger {
         self.clock.fetch_add(1, SeqCst)
     }
 
+    /// Also pauses, or clients would do little else than collect errors.
+    pub fn note_failure(&self, text: &str) {
+        let cause = text.rsplit(": ").next().unwrap().to_owned();
+        *self.failures.lock().unwrap().entry(cause).or_default() += 1;
+        sleep(millis(20));
+    }
+
     /// Keys read, not counting errors.
     pub fn answered(&self) -> u64 {
         self.counts.values.load(SeqCst) + self.counts.absences.load(SeqCst)
@@ -105,7 +115,6 @@ impl Ledger {
     /// The origin. A value says when it was read, and is then slow to arrive.
     pub fn load(&self, path: &str) -> Response {
         let (index, key) = self.keys.iter().enumerate().find(|(_, key)| key.path == path).unwrap();
-        self.latest.store(index, SeqCst);
         if self.failing.load(SeqCst) {
             return (500, Vec::new());
         }
@@ -116,11 +125,13 @@ impl Ledger {
         } else {
             (200, format!("{} {began}", key.name).into())
         };
-        let delay = match self.delays.lock().unwrap().u64(..200) {
-            0 => 150,
-            number => number % 10,
-        };
-        std::thread::sleep(millis(delay));
+        let delay = self.delays.lock().unwrap().u64(..10);
+        sleep(millis(delay));
+        // One in ten waits for a writer, so that there are races on a machine of any speed.
+        if delay == 0 {
+            self.lingering.store(index, SeqCst);
+            (0..200).take_while(|_| key.floor(0) < began).for_each(|_| sleep(millis(1)));
+        }
         self.counts.loads.fetch_add(1, SeqCst);
         self.counts.overtaken.fetch_add((key.floor(0) > began).into(), SeqCst);
         response

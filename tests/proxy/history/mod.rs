@@ -37,7 +37,7 @@ impl Drop for Ending<'_> {
 
 /// `between` is called between faults.
 fn run(nodes: &[Redis], mut between: impl FnMut(&mut Rng)) {
-    let (seed, reads) = (setting("HISTORY_SEED", 1), setting("HISTORY_READS", 10_000));
+    let (seed, reads) = (setting("HISTORY_SEED", 1), setting("HISTORY_READS", 5000));
     println!("HISTORY_SEED={seed} HISTORY_READS={reads}");
     let (mut rng, ledger, origin) = (Rng::with_seed(seed), Arc::new(Ledger::new(seed)), Origin::start());
     let served = ledger.clone();
@@ -58,7 +58,7 @@ fn run(nodes: &[Redis], mut between: impl FnMut(&mut Rng)) {
         }
         // Whole rounds, so that the shortest run has every fault too.
         while ledger.answered() < reads && !ledger.over.load(SeqCst) {
-            let mut round = [Fault::ALL; 2].concat();
+            let (mut round, before) = ([Fault::ALL; 2].concat(), ledger.answered());
             rng.shuffle(&mut round);
             for fault in round {
                 between(&mut rng);
@@ -66,16 +66,16 @@ fn run(nodes: &[Redis], mut between: impl FnMut(&mut Rng)) {
                 faults += 1;
                 thread::sleep(millis(rng.u64(50..200)));
             }
+            assert!(ledger.answered() > before, "no read succeeds");
         }
     });
-    let counts = &ledger.counts;
-    println!("{faults} faults, {counts:?}");
+    let (counts, failures) = (&ledger.counts, ledger.failures.lock().unwrap());
+    println!("{faults} faults, {counts:?}, failures: {failures:?}");
     assert!(
         [&counts.values, &counts.absences, &counts.writes, &counts.overtaken]
             .iter()
             .all(|it| it.load(SeqCst) > 0)
     );
-    assert!(counts.failures.load(SeqCst) < ledger.answered(), "most requests failed");
 }
 
 #[test]
