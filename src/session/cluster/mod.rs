@@ -7,6 +7,7 @@ mod redirect;
 mod scan;
 mod scatter;
 mod stateful;
+mod subscriptions;
 mod transaction;
 
 pub use redirect::Progress;

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::merge::Merge;
 use super::scan::Place;
 use super::scatter::{Piece, Scatter, Target};
-use crate::command::{Family, Kind};
+use crate::command::Kind;
 use crate::resp::{self, Request, encode};
 use crate::session::dispatch::Order;
 use crate::session::replies::Task;
@@ -56,15 +56,10 @@ impl Turn<'_> {
         let whole = |target| Piece::new(target, order.bytes.to_vec());
         let routes = 0..self.client.routes.len();
         match command.kind {
-            Kind::Subscribe(Family::Shards) | Kind::Unsubscribe(Family::Shards) => {
-                let subscribed = routes.filter(|&route| self.subscriptions(route).of(Family::Shards) > 0);
-                let targets = match request.len() {
-                    1 => self.targets_or_home(subscribed),
-                    _ => vec![Target::Slot(slot_of(request.arg(1)))],
-                };
-                return Ok(Scatter::new(targets.into_iter().map(whole), Merge::Confirmations));
+            Kind::Subscribe(family) | Kind::Unsubscribe(family) => {
+                return Ok(self.plan_subscription(order, family));
             }
-            Kind::Subscribe(_) | Kind::Unsubscribe(_) | Kind::Reset | Kind::Quit => {}
+            Kind::Reset | Kind::Quit => {}
             // A node would redirect it before it refused it.
             _ if self.only_listens() && command.keys(request).next().is_some() => {
                 return Err(encode::error(format!(
@@ -104,11 +99,6 @@ impl Turn<'_> {
                 Scatter::new([Piece { fences: several, ..whole(Target::Slot(slot_of(key))) }], Merge::Same)
             }
         })
-    }
-
-    /// Whether the client is a RESP2 subscriber.
-    pub fn only_listens(&self) -> bool {
-        self.client.state.subscribed && !self.client.state.identity.resp3
     }
 
     fn plan_keyless(&mut self, order: &mut Order) -> Result<Scatter, Vec<u8>> {

@@ -138,7 +138,7 @@ impl Turn<'_> {
         }
         let seq = self.client.replies.last_seq() + 1;
         for (index, (piece, &route)) in scatter.pieces.iter_mut().zip(&routes).enumerate() {
-            if matches!(order.task, Task::Confirm) {
+            if matches!(order.task, Task::Confirm) && piece.replies.1 == Mode::Whole {
                 piece.replies = self.confirmations(route, &order);
             }
             let writes = needs.writes || kind == Kind::Exec;

@@ -3,8 +3,8 @@
 use super::merge::Merge;
 use super::scatter::{Piece, Scatter, Target};
 use super::transaction::CROSSSLOT;
-use crate::command::{Command, Family, Kind};
-use crate::resp::{Request, encode, frame};
+use crate::command::{Command, Kind};
+use crate::resp::{Request, encode};
 use crate::session::client::Hold;
 use crate::session::dispatch::Order;
 use crate::session::effects::Effect;
@@ -13,7 +13,6 @@ use crate::session::replies::Task;
 use crate::session::routes::Needs;
 use crate::session::turn::Turn;
 use crate::topology::slot_of;
-use crate::upstream::Mode;
 
 impl Turn<'_> {
     /// `None` for a command that is treated as it is outside a Cluster.
@@ -96,48 +95,5 @@ impl Turn<'_> {
                 self.client.hold = Hold::Reply(seq);
             }
         }
-    }
-
-    /// A client that tracks prefixes must hear from every primary, whether it reads from that or not.
-    fn cover_broadcasts(&mut self) {
-        if self.client.state.broadcasts() {
-            for node in &self.view.map.primaries {
-                let route = self.route_to(node);
-                self.home(route);
-            }
-        }
-    }
-
-    /// Keeps a client hearing from the Cluster as that changes.
-    pub fn sweep_cluster(&mut self) {
-        self.cover_broadcasts();
-        let client = &*self.client;
-        if !(client.state.subscribed || client.state.tracking) || client.state.raw || client.outstanding > 0 {
-            return;
-        }
-        // A former primary still passes messages on, unless it hangs. Then an unanswered PING has it given up.
-        for index in 0..client.routes.len() {
-            let route = &self.client.routes[index];
-            if route.home.is_some() && !self.view.map.has(&route.node) {
-                self.enqueue_hidden(index, &[b"PING"]);
-            }
-        }
-    }
-
-    /// Redis ends a sharded subscription when its slot moves. True if `push` said so and the proxy subscribes anew.
-    pub fn follow_subscription(&mut self, push: &[u8]) -> bool {
-        let mut words = frame::elements(push).map_while(frame::bulk);
-        // The reply that is awaited may be to a command that ends the subscription anyway.
-        let (Some(b"sunsubscribe"), Some(channel), Hold::None | Hold::Quiet | Hold::Errand) =
-            (words.next(), words.next(), self.client.hold)
-        else {
-            return false;
-        };
-        let mut piece = Piece::of(Target::Slot(slot_of(channel)), &[b"SSUBSCRIBE", channel]);
-        piece.replies = (1, Mode::Confirmations(Family::Shards));
-        let scatter = Scatter::new([piece], Merge::Resubscription(push.to_vec()));
-        let seq = self.client.replies.push(scatter.into_slot(Task::Confirm));
-        self.client.cluster.park(seq, 0..1);
-        true
     }
 }

@@ -89,6 +89,31 @@ fn a_subscriber_hears_every_node() {
 }
 
 #[test]
+fn keyspace_notifications_come_from_every_primary() {
+    let (mut cluster, proxy) = behind_proxy();
+    let (mut writer, mut client) = (proxy.client(), proxy.client());
+    writer.ok("CONFIG SET notify-keyspace-events KEA");
+    client.send_all(["SUBSCRIBE news __keyevent@0__:set", "PSUBSCRIBE __keyspace@*"]);
+    assert_eq!(Vec::from_iter(client.read_many(3).iter().map(|notice| notice.items()[2].int())), [1, 2, 3]);
+    let keys = [0, 1, 2].map(|node| cluster.key_on(node, "k"));
+    for key in &keys {
+        writer.ok(["SET", key, "v"]);
+        assert_eq!(client.read().items()[2], bulk(format!("__keyspace@0__:{key}")));
+        assert_eq!(client.read(), message("message", "__keyevent@0__:set", key));
+    }
+    assert_eq!(client.call("PUNSUBSCRIBE").items()[2].int(), 2);
+    assert_eq!(client.call("UNSUBSCRIBE __keyevent@0__:set").items()[2].int(), 1);
+    writer.pipeline(keys.iter().map(|key| ["SET", key, "v"]));
+    assert_eq!(writer.call("PUBLISH news once").int(), 1);
+    assert_eq!(client.read(), message("message", "news", "once"));
+    assert_eq!(client.call("SUBSCRIBE __keyevent@0__:set").items()[2].int(), 2);
+
+    let added = cluster.add_node();
+    cluster.begin_move_to("t", added).finish();
+    assert_eq!(client.read_to_end(), "");
+}
+
+#[test]
 fn sharded_subscriptions_span_nodes_and_follow_their_slots() {
     let (cluster, proxy) = behind_proxy();
     if cluster.nodes[0].version() < (7, 0) {
