@@ -1,5 +1,6 @@
 //! The readers and the writers.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -29,6 +30,7 @@ pub fn run(ledger: &Ledger, proxy: usize, address: &str, mut rng: Rng, act: Act)
         if let Err(error) = outcome {
             assert_ne!(error.kind(), ErrorKind::WouldBlock, "a client of proxy {proxy} hung");
             ledger.note_failure(&error.kind().to_string());
+            thread::sleep(millis(20));
         }
     }
 }
@@ -53,23 +55,26 @@ fn names(keys: &[&Key]) -> String {
     keys.iter().map(|key| format!(" {}", key.name)).collect()
 }
 
-/// One MGET, or a pipeline of GETs.
+/// A pipeline of GETs and MGETs.
 pub fn read(ledger: &Ledger, visit: &mut Visit, rng: &mut Rng) -> io::Result<()> {
-    let keys = pick(ledger, rng, 4);
-    let floors: Vec<_> = keys.iter().map(|key| key.floor(visit.proxy)).collect();
-    let replies = if rng.bool() {
-        visit.client.try_write(format!("MGET{}", names(&keys)).encode())?;
-        let values = visit.answer(ledger)?.map(|reply| reply.items());
-        assert!(values.as_ref().is_none_or(|values| values.len() == keys.len()));
-        values.into_iter().flatten().map(Some).collect()
-    } else {
-        visit
-            .client
-            .try_write(keys.iter().flat_map(|key| ["GET", &key.name].encode()).collect::<Vec<_>>())?;
-        keys.iter().map(|_| visit.answer(ledger)).collect::<io::Result<Vec<_>>>()?
-    };
-    for ((key, floor), reply) in keys.into_iter().zip(floors).zip(replies) {
-        reply.inspect(|reply| ledger.judge(key, floor, reply));
+    let length = if rng.bool() { 1 } else { rng.usize(2..40) };
+    let (mut requests, mut bytes) = (Vec::new(), Vec::new());
+    for _ in 0..length {
+        let (name, most) = if rng.bool() { ("GET", 1) } else { ("MGET", 6) };
+        let keys = pick(ledger, rng, most);
+        bytes.extend(format!("{name}{}", names(&keys)).encode());
+        requests.push((name, keys));
+    }
+    let floors: HashMap<_, _> = ledger.keys.iter().map(|key| (&key.name, key.floor(visit.proxy))).collect();
+    visit.client.try_write(bytes)?;
+    for (name, keys) in requests {
+        let Some(reply) = visit.answer(ledger)? else { continue };
+        let values = if name == "GET" { vec![reply] } else { reply.items() };
+        assert_eq!(values.len(), keys.len());
+        for (key, value) in keys.into_iter().zip(values) {
+            ledger.judge(key, floors[&key.name], &value);
+        }
+        ledger.counts.requests.fetch_add(1, SeqCst);
     }
     Ok(())
 }

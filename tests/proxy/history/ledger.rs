@@ -44,6 +44,8 @@ pub struct Key {
 
 #[derive(Debug, Default)]
 pub struct Counts {
+    /// GETs and MGETs that were answered, and what they gave.
+    pub requests: AtomicU64,
     pub values: AtomicU64,
     pub absences: AtomicU64,
     pub writes: AtomicU64,
@@ -100,11 +102,9 @@ impl Ledger {
         self.clock.fetch_add(1, SeqCst)
     }
 
-    /// Also pauses, or clients would do little else than collect errors.
     pub fn note_failure(&self, text: &str) {
         let cause = text.rsplit(": ").next().unwrap().to_owned();
         *self.failures.lock().unwrap().entry(cause).or_default() += 1;
-        sleep(millis(20));
     }
 
     /// Keys read, not counting errors.

@@ -37,7 +37,7 @@ impl Drop for Ending<'_> {
 
 /// `between` is called between faults.
 fn run(nodes: &[Redis], mut between: impl FnMut(&mut Rng)) {
-    let (seed, reads) = (setting("HISTORY_SEED", 1), setting("HISTORY_READS", 5000));
+    let (seed, reads) = (setting("HISTORY_SEED", 1), setting("HISTORY_READS", 10_000));
     println!("HISTORY_SEED={seed} HISTORY_READS={reads}");
     let (mut rng, ledger, origin) = (Rng::with_seed(seed), Arc::new(Ledger::new(seed)), Origin::start());
     let served = ledger.clone();
