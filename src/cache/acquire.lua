@@ -23,6 +23,7 @@ end
 local record = redis.call('GET', side) or ''
 local kind, rest = string.sub(record, 1, 1), string.sub(record, 2)
 if kind == 'L' and rest ~= token then
+  life = redis.call('PTTL', side)
   return found('held', rest)
 elseif kind == 'V' then
   return found('kept', rest)
@@ -33,7 +34,8 @@ elseif kind == 'F' then
   failures = tonumber(count) or 0
   -- With no old value readers get errors, so the pause is short. With one, it doubles from 0.5 s to 4 s.
   local pause = value and 250 * 2 ^ math.min(failures, 4) or 400
-  if failure_memory - redis.call('PTTL', side) < pause then
+  -- Those who waited for the load share its failure, however late they look.
+  if awaited ~= '' or failure_memory - redis.call('PTTL', side) < pause then
     return found('failed', cause)
   end
 end

@@ -1,13 +1,14 @@
 -- Ends a lease. The key changes only if the lease still stands and the key is as it was when that was taken.
+-- Returns the verdict, and Redis's errors, if any, for the store and for the message.
 local side, key = KEYS[1], KEYS[2]
 local token, channel, message, record, record_ms = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local old_digest, old_life, may_be_gone, value, value_ms = ARGV[6], tonumber(ARGV[7]), ARGV[8], ARGV[9], ARGV[10]
 
 if redis.call('GET', side) ~= 'L' .. token then
-  return 'refused'
+  return { 'refused', '', '' }
 end
 
-local verdict = 'accepted'
+local verdict, store_error = 'accepted', nil
 if key then
   local current = redis.pcall('GET', key)
   local unchanged = not current and (old_digest == '' or may_be_gone == '1')
@@ -19,7 +20,7 @@ if key then
     verdict = 'refused'
   elseif value then
     local result = value_ms and redis.pcall('SET', key, value, 'PX', value_ms) or redis.pcall('SET', key, value)
-    verdict = result.err and 'unstored' or verdict
+    verdict, store_error = result.err and 'unstored' or verdict, result.err
   elseif current then
     redis.call('DEL', key)
   end
@@ -28,5 +29,5 @@ end
 if verdict ~= 'accepted' or record == '' or redis.pcall('SET', side, record, 'PX', record_ms).err then
   redis.call('DEL', side)
 end
-redis.pcall('PUBLISH', channel, message)
-return verdict
+local published = redis.pcall('PUBLISH', channel, message)
+return { verdict, store_error or '', type(published) == 'table' and published.err or '' }

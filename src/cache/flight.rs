@@ -21,6 +21,8 @@ const POLL: Duration = Duration::from_millis(200);
 /// Under constant writes every load is refused, and other proxies could win the lease each time. A proxy whose
 /// waiters have sat out so many holders loads for them without it.
 const MOST_HOLDERS: u32 = 3;
+/// A key whose refresh could not be stored is still stale, and its readers would have the origin asked without pause.
+const REST_IF_UNSTORED: Duration = Duration::from_secs(1);
 
 /// Why a load may be shared with readers who joined after it began.
 enum Warrant {
@@ -37,6 +39,7 @@ struct Progress {
     replace: Option<Seen>,
     holder: String,
     holders: u32,
+    held_until: Option<Instant>,
 }
 
 pub async fn fly(flights: Arc<Flights>, flight: Arc<Flight>, mut margin: Duration) {
@@ -85,9 +88,13 @@ async fn step(flight: &Arc<Flight>, progress: &mut Progress, margin: Duration) -
             progress.replace = Some(seen);
             return due;
         }
-        Found::Held { token } => return wait_for_holder(flight, &rule, progress, token).await,
+        Found::Held { token, until } => {
+            progress.held_until = Some(until);
+            return wait_for_holder(flight, &rule, progress, token).await;
+        }
         Found::Acquired(lease) => {
-            if progress.holders > 0 {
+            // A lease that went before its time was revoked or given up.
+            if progress.held_until.is_some_and(|until| until <= Instant::now()) {
                 rule.metrics.takeovers.inc();
             }
             load(flight, &rule, Warrant::Lease(lease)).await;
@@ -171,7 +178,11 @@ async fn load(flight: &Arc<Flight>, rule: &Arc<Rule>, warrant: Warrant) {
     };
     tokio::select! {
         biased;
-        fetched = &mut fetch => store(flight, rule, lease, fetched, early).await,
+        fetched = &mut fetch => {
+            if store(flight, rule, lease, fetched, early).await == Verdict::Unstored && lease.replaces() {
+                let _ = timeout(REST_IF_UNSTORED, flight.awaited()).await;
+            }
+        }
         () = keep(flight, lease) => {
             // Later readers cannot use this load, so they do not wait for it.
             rule.metrics.refused_stores.inc();
@@ -187,8 +198,10 @@ async fn load(flight: &Arc<Flight>, rule: &Arc<Rule>, warrant: Warrant) {
 async fn keep(flight: &Flight, lease: &Lease) {
     loop {
         sleep(flight.site.lease_ttl() / 3).await;
-        if matches!(flight.site.renew(lease).await, Ok(false)) {
-            return;
+        match flight.site.renew(lease).await {
+            Ok(true) => {}
+            Ok(false) => return,
+            Err(error) => warn!("a lease cannot be renewed, so another proxy may load its key too: {error}"),
         }
     }
 }
@@ -199,7 +212,7 @@ async fn store(
     lease: &Lease,
     fetched: Result<Option<Bytes>, LoadError>,
     early: u64,
-) {
+) -> Verdict {
     let settling = lease.settled.map(|settled| settled.saturating_duration_since(Instant::now()));
     let result = prepare(rule, fetched, settling);
     // A reader that joins after this may follow a write that the store below comes too early to see.
@@ -224,6 +237,7 @@ async fn store(
     }
     let last = if verdict == Verdict::Refused { early } else { asked };
     answer(flight.take(last), result_answer(rule, result, verdict == Verdict::Accepted));
+    verdict
 }
 
 /// What to store, if anything, or the cause of the failure.

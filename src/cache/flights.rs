@@ -1,6 +1,7 @@
 //! The loads under way in this process, and who waits for each.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,7 @@ pub struct Flight {
     pub site: Site,
     pub urgency: Urgency,
     pub woken: Notify,
+    joining: Notify,
     pub state: Mutex<State>,
 }
 
@@ -59,6 +61,25 @@ pub struct State {
 }
 
 impl Flight {
+    fn new(site: Site, rule: &Arc<Rule>, takes_stale: bool) -> Self {
+        let (rule, token, waiters) = (rule.clone(), String::new(), VecDeque::new());
+        let state = Mutex::new(State { rule, joined: 0, written: None, takes_stale, token, waiters });
+        Self { site, urgency: Urgency::background(), woken: Notify::new(), joining: Notify::new(), state }
+    }
+
+    /// Adds a waiter, if there is one: a refresh has none.
+    fn board(&self, rule: &Arc<Rule>, reply: Option<Reply>) {
+        let Some(reply) = reply else { return };
+        let mut state = self.state.lock();
+        state.joined += 1;
+        state.rule = rule.clone();
+        let waiter = Waiter { number: state.joined, since: Instant::now(), reply, rule: rule.clone() };
+        state.waiters.push_back(waiter);
+        rule.metrics.waiters.inc();
+        self.urgency.raise();
+        self.joining.notify_one();
+    }
+
     /// Removes the waiters up to a number.
     pub fn take(&self, last: u64) -> Vec<Waiter> {
         self.take_while(|waiter| waiter.number <= last)
@@ -70,6 +91,13 @@ impl Flight {
 
     pub fn is_awaited(&self) -> bool {
         !self.state.lock().waiters.is_empty()
+    }
+
+    /// Returns once someone waits.
+    pub async fn awaited(&self) {
+        while !self.is_awaited() {
+            self.joining.notified().await;
+        }
     }
 
     fn take_while(&self, due: impl FnMut(&Waiter) -> bool) -> Vec<Waiter> {
@@ -121,24 +149,16 @@ impl Flights {
         if reply.is_none() && table.len() >= MOST_WITH_REFRESHES {
             return;
         }
-        let (flight, _) = table.entry(id).or_insert_with_key(|(db, key)| {
-            let (rule, token, waiters) = (rule.clone(), String::new(), VecDeque::new());
-            let flight = Arc::new(Flight {
-                site: Site::new(self.topology.clone(), *db, key.clone()),
-                urgency: if reply.is_some() { Urgency::waiting() } else { Urgency::background() },
-                woken: Notify::new(),
-                state: Mutex::new(State { rule, joined: 0, written: None, takes_stale, token, waiters }),
-            });
-            (flight.clone(), self.runtime.spawn(flight::fly(self.clone(), flight, margin)))
-        });
-        if let Some(reply) = reply {
-            let mut state = flight.state.lock();
-            state.joined += 1;
-            state.rule = rule.clone();
-            let waiter = Waiter { number: state.joined, since: Instant::now(), reply, rule: rule.clone() };
-            state.waiters.push_back(waiter);
-            rule.metrics.waiters.inc();
-            flight.urgency.raise();
+        match table.entry(id) {
+            Entry::Occupied(entry) => entry.get().0.board(rule, reply),
+            Entry::Vacant(entry) => {
+                let (db, key) = entry.key().clone();
+                let flight =
+                    Arc::new(Flight::new(Site::new(self.topology.clone(), db, key), rule, takes_stale));
+                // Before the task starts, or its load could count this reader among those who came later.
+                flight.board(rule, reply);
+                entry.insert((flight.clone(), self.runtime.spawn(flight::fly(self.clone(), flight, margin))));
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bb8_redis::redis::{self, FromRedisValue, ToRedisArgs};
 use bytes::Bytes;
+use tracing::warn;
 
 use super::policy::Stored;
 use super::wake;
@@ -56,6 +57,8 @@ pub enum Found {
     Failed(String),
     Held {
         token: String,
+        /// When the lease runs out unless it is renewed, or a little earlier.
+        until: Instant,
     },
     Acquired(Lease),
 }
@@ -69,6 +72,13 @@ pub struct Lease {
     failures: u32,
     /// Taken without a look at the key in the same step, so the key must not be written.
     blind: bool,
+}
+
+impl Lease {
+    /// Whether the key held an old value when this was taken.
+    pub fn replaces(&self) -> bool {
+        !self.seen.digest.is_empty()
+    }
 }
 
 /// What a load came to.
@@ -150,7 +160,10 @@ impl Site {
             "foreign" => Found::Foreign,
             "absent" => Found::Absent,
             "failed" => Found::Failed(String::from_utf8_lossy(&text).into()),
-            "held" => Found::Held { token: String::from_utf8_lossy(&text).into() },
+            "held" => Found::Held {
+                token: String::from_utf8_lossy(&text).into(),
+                until: taken + Duration::from_millis(pttl.try_into().unwrap_or(0)),
+            },
             _ => {
                 let settled = settled.map(|left| taken + left);
                 Found::Acquired(Lease { token: token.to_owned(), settled, seen, taken, failures, blind })
@@ -193,9 +206,9 @@ impl Site {
             let value = stored.map(|stored| (&*stored.bytes, stored.ttl.map(millis)));
             let condition = (&lease.seen.digest, lease.seen.pttl, may_be_gone, value);
             let args = (self.common(&lease.token), &record, millis(record_for), condition);
-            match self.eval::<String>(&COMMIT, &[&self.side('l'), &self.key], &args).await {
+            match self.eval(&COMMIT, &[&self.side('l'), &self.key], &args).await {
                 Err(error) if is_migration(&error) => {}
-                reply => return reply.map(|reply| verdict(&reply)),
+                reply => return reply.map(verdict),
             }
         }
         // Checking the lease and then writing the key would let a write slip between. The side key takes both at once.
@@ -213,7 +226,7 @@ impl Site {
     /// Replaces a lease with `record`, and leaves the key alone.
     async fn end(&self, token: &str, record: &[u8], record_for: Duration) -> Result<Verdict, CallError> {
         let args = (self.common(token), record, millis(record_for));
-        self.eval::<String>(&COMMIT, &[&self.side('l')], &args).await.map(|reply| verdict(&reply))
+        self.eval(&COMMIT, &[&self.side('l')], &args).await.map(verdict)
     }
 
     fn common<'a>(&self, token: &'a str) -> (&'a str, String, Vec<u8>) {
@@ -235,8 +248,14 @@ impl Site {
     }
 }
 
-fn verdict(reply: &str) -> Verdict {
-    match reply {
+fn verdict((verdict, store_error, publish_error): (String, String, String)) -> Verdict {
+    if !store_error.is_empty() {
+        warn!("a loaded value could not be stored: Redis answered {store_error}");
+    }
+    if !publish_error.is_empty() {
+        warn!("PUBLISH is refused, so other proxies' waiters poll for this one's loads: {publish_error}");
+    }
+    match verdict.as_str() {
         "accepted" => Verdict::Accepted,
         "unstored" => Verdict::Unstored,
         _ => Verdict::Refused,
