@@ -5,6 +5,11 @@
 mod support;
 
 mod cli;
+mod forwarding;
 mod history;
+mod hot_keys;
+mod layout;
 mod loading;
+mod operations;
 mod topology;
+mod writes;

@@ -4,6 +4,7 @@
 mod acceptor;
 mod client;
 mod cluster;
+mod crowd;
 pub mod databases;
 mod gate;
 mod origin;
@@ -18,7 +19,7 @@ mod stack;
 use std::time::{Duration, Instant};
 
 pub use self::{
-    client::*, cluster::*, gate::*, origin::*, process::*, proxy::*, redis::*, relay::*, reply::*,
+    client::*, cluster::*, crowd::*, gate::*, origin::*, process::*, proxy::*, redis::*, relay::*, reply::*,
     sentinel::*, stack::*,
 };
 

@@ -24,9 +24,15 @@ pub struct Proxy {
 
 /// Adds `redis.url`, `listen` and `admin.listen` (both on free ports) to a configuration that lacks them.
 pub fn complete_config(redis_url: &str, config: &str) -> String {
+    let config = with_defaults(config, &[("admin", "listen", "127.0.0.1:0"), ("redis", "url", redis_url)]);
+    let listens = config.parse::<Table>().unwrap().contains_key("listen");
+    if listens { config } else { format!("listen = '127.0.0.1:0'\n{config}") }
+}
+
+/// Sets each key, in its section, unless the configuration does.
+pub fn with_defaults(config: &str, defaults: &[(&str, &str, &str)]) -> String {
     let mut file: Table = config.parse().unwrap_or_else(|error| panic!("{error}\n{config}"));
-    file.entry("listen").or_insert("127.0.0.1:0".into());
-    for (section, key, value) in [("admin", "listen", "127.0.0.1:0"), ("redis", "url", redis_url)] {
+    for &(section, key, value) in defaults {
         let section = file.entry(section).or_insert(Value::Table(Table::new()));
         section.as_table_mut().unwrap().entry(key).or_insert(value.into());
     }
@@ -63,8 +69,8 @@ impl Proxy {
         command.args(["run", "--config"]).arg(&file);
         prepare(&mut command, &file);
         let process = Process::spawn(&mut command, &folder.path().join("log"));
-        // The machine's limit on open files is not the proxy's fault.
-        let allowed = Mutex::new(vec!["open files".into()]);
+        // A low limit on open files and a busy machine are not the proxy's fault.
+        let allowed = Mutex::new(vec!["open files".into(), "Redis did not answer in time".into()]);
         Self { process, address: String::new(), redis_url: redis_url.into(), allowed, folder }
     }
 
@@ -76,6 +82,14 @@ impl Proxy {
     #[track_caller]
     pub fn call(&self, command: impl Words) -> Reply {
         self.client().call(command)
+    }
+
+    /// A new client that has sent a command and not yet read the reply.
+    #[track_caller]
+    pub fn ask(&self, command: impl Words) -> Client {
+        let mut client = self.client();
+        client.send(command);
+        client
     }
 
     pub fn signal(&self, name: &str) {

@@ -1,0 +1,4 @@
+//! Reads that never reach Redis.
+
+mod merged;
+mod near;

@@ -1,0 +1,61 @@
+//! Each module of `src` imports only those before it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const ORDER: [&str; 12] = [
+    "resp",
+    "command",
+    "config",
+    "telemetry",
+    "origin",
+    "upstream",
+    "topology",
+    "near",
+    "cache",
+    "session",
+    "server",
+    "cli",
+];
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn files(path: PathBuf) -> Vec<PathBuf> {
+    if path.is_dir() { entries(&path).flat_map(files).collect() } else { vec![path] }
+}
+
+/// What follows each path to the crate's root, in a file whose module lies `depth` below it.
+fn imports(source: &str, depth: usize) -> Vec<&str> {
+    let is_name = |c: char| c.is_alphanumeric() || c == '_';
+    // A test module within the file is one deeper, so `super::*` and `super::Type` are no module of the root.
+    let upwards = "super::".repeat(depth);
+    let relative = source.split(&upwards).skip(1).filter_map(|rest| rest.split_once("::")).map(|it| it.0);
+    let absolute = source.split("crate::").skip(1).filter_map(|rest| rest.split(|c| !is_name(c)).next());
+    absolute.chain(relative.filter(|name| ORDER.contains(name))).collect()
+}
+
+#[test]
+fn modules_import_only_those_before_them() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    for folder in entries(&source).filter(|path| !path.ends_with("lib.rs") && !path.ends_with("main.rs")) {
+        let place = ORDER.iter().position(|name| folder.ends_with(name));
+        let allowed = &ORDER[..=place.unwrap_or_else(|| panic!("{folder:?} has no place in the order"))];
+        for file in files(folder).iter().filter(|file| file.extension().is_some_and(|it| it == "rs")) {
+            let depth =
+                file.strip_prefix(&source).unwrap().iter().count() - usize::from(file.ends_with("mod.rs"));
+            for name in imports(&fs::read_to_string(file).unwrap(), depth) {
+                assert!(allowed.contains(&name), "{file:?} imports crate::{name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn imports_are_found_however_they_are_written() {
+    let source =
+        "use crate::cli::Args; use super::super::server::Server; use super::cache; use crate::{near, resp};";
+    // A group gives the empty name, which no module may import.
+    assert_eq!(imports(source, 2), ["cli", "", "server"]);
+}

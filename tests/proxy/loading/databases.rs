@@ -1,0 +1,150 @@
+//! Herds, batches and the files in `config/`, against real databases.
+
+use crate::support::databases::{Database, Engine};
+use crate::support::*;
+
+/// A table of 2,000 shops, and a rule for it with these queries.
+fn shops(engine: Engine, queries: &str) -> (Database, String) {
+    let database = Database::new(engine);
+    let rows: Vec<_> = (1..=2000).map(|id| format!("({id}, 'shop {id}')")).collect();
+    database.sql(&format!(
+        "CREATE TABLE shop (id int PRIMARY KEY, name text); INSERT INTO shop VALUES {};",
+        rows.join(",")
+    ));
+    let config = format!(
+        "origins.db = {{ url = '{}', timeout = '30s', queue_timeout = '30s', max_concurrency = 1 }}
+         redis = {{ lease_ttl = '1m', connect_timeout = '20s' }}
+         [[rules]]\nname = 'shop'\npattern = 'shop:<id:int>'\norigin = 'db'\nttl = '1h'\n{queries}",
+        database.url
+    );
+    (database, config)
+}
+
+fn shop(id: usize) -> Reply {
+    bulk(format!(r#"{{"id":{id},"name":"shop {id}"}}"#))
+}
+
+fn stampede(engine: Engine, query: &str) {
+    let (database, config) = shops(engine, &format!("query = '{query}'"));
+    let redis = Redis::start();
+    let fleet = Proxy::fleet(3, &redis.url(), &config);
+    assert_eq!(Herd::send(&fleet, 1000, "GET shop:7").reply(), shop(7));
+    assert_eq!(database.executed("FROM shop"), 1);
+    let total = |query| fleet.iter().map(|proxy| proxy.metric(query)).sum::<u64>();
+    assert_eq!((total("reads_total"), total("reads_total outcome=loaded")), (1000, 1));
+    assert!(total("reads_total outcome=coalesced") > 0);
+}
+
+#[test]
+fn a_thousand_clients_on_three_proxies_cause_one_query_in_postgresql() {
+    stampede(Engine::Postgres, "SELECT shop.* FROM shop, pg_sleep(0.5) WHERE id = $1");
+}
+
+#[test]
+fn a_thousand_clients_on_three_proxies_cause_one_query_in_mariadb() {
+    stampede(Engine::Mariadb, "SELECT * FROM shop WHERE id = ? AND SLEEP(0.5) = 0");
+}
+
+#[test]
+fn five_hundred_cold_keys_cost_at_most_five_queries() {
+    for (engine, one, many) in [(Engine::Postgres, "= $1", "= ANY($1)"), (Engine::Mariadb, "= ?", "IN (?)")] {
+        let select = "SELECT * FROM shop WHERE id";
+        let (database, config) = shops(
+            engine,
+            &format!("query = '{select} {one}'\nbatch_query = '{select} {many}'\nbatch_key = 'id'"),
+        );
+        let (redis, address) = (Redis::start(), format!("127.0.0.1:{}", database.server().port));
+        let relay = Relay::start(&address);
+        let proxy = Proxy::start(&redis.url(), &config.replace(&address, &relay.address()));
+        let gets = |first: usize| (first..first + 500).map(|id| format!("GET shop:{id}"));
+        let mget: String = (1..=500).map(|id| format!(" shop:{id}")).collect();
+        let ways: [Vec<Vec<String>>; 3] = [
+            vec![vec![format!("MGET{mget}")]],
+            vec![gets(501).collect()],
+            gets(1001).map(|get| vec![get]).collect(),
+        ];
+        for (way, pipelines) in ways.iter().enumerate() {
+            // The first query is held, so that the keys miss together however slow the machine is.
+            let (before, gate) = (database.executed("FROM shop"), relay.hold_request(""));
+            let send = |pipeline| {
+                let mut client = proxy.client();
+                (client.send_all(pipeline), client)
+            };
+            let clients: Vec<_> = pipelines.iter().map(send).collect();
+            eventually("all have leases", || redis.call("KEYS herdgate:*").items().len() == 500);
+            gate.open();
+            let replies = clients.into_iter().flat_map(|(count, mut client)| client.read_many(count));
+            let values: Vec<_> =
+                replies.flat_map(|it| if way == 0 { it.items() } else { vec![it] }).collect();
+            assert_eq!(values, (1..=500).map(|id| shop(way * 500 + id)).collect::<Vec<_>>());
+            let queries = database.executed("FROM shop") - before;
+            assert!((1..=5).contains(&queries), "{engine:?}, way {way}: {queries} queries");
+        }
+        assert_eq!(proxy.call("MGET shop:2000 shop:2001"), array([shop(2000), nil()]));
+    }
+}
+
+/// Runs a file of `config/` as it is, with the variable that points it at its origin.
+fn example(name: &str, redis: &Redis, variable: &str, url: &str) -> Proxy {
+    let text = std::fs::read_to_string(format!("{}/config/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    Proxy::start_with("", "", |command, file| {
+        std::fs::write(file, text).unwrap();
+        command.env("HERDGATE_LISTEN", "127.0.0.1:0").env("REDIS_URL", redis.url()).env(variable, url);
+    })
+}
+
+#[test]
+fn every_example_has_a_test_here() {
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap() {
+        let name = file.unwrap().file_name().into_string().unwrap();
+        assert!(
+            !name.ends_with(".toml") || include_str!("databases.rs").contains(&format!("({name:?}")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_shop_examples() {
+    let (redis, database) = (Redis::start(), Database::new(Engine::Mariadb));
+    database.sql(include_str!("../../../config/shop-mysql.sql"));
+    let raw = example("shop-mysql.toml", &redis, "DATABASE_URL", &database.url);
+    assert_eq!(raw.call("GET cache:shop:1").json()["name"], "山间茶馆");
+    assert_eq!(raw.call("MGET cache:shop:9 cache:shop:01"), array([nil(), nil()]));
+    database.sql("UPDATE tb_shop SET name = 'Renamed' WHERE id = 1");
+    raw.call("DEL cache:shop:1");
+    assert_eq!(raw.call("GET cache:shop:1").json()["name"], "Renamed");
+
+    let wrapped = example("envelope.toml", &redis, "DATABASE_URL", &database.url);
+    let data = r#"{"id":2,"name":"Noodle Bar 🍜","typeId":1,"avgPrice":35.00,"sold":2160,"createTime":1640170813000}"#;
+    assert!(
+        wrapped.call("GET cache:shop:2").text().starts_with(&format!(r#"{{"data":{data},"expireTime":"#))
+    );
+    assert_eq!((wrapped.call("GET cache:shop:8"), redis.call("TTL cache:shop:2").int()), (bulk(""), -1));
+    assert!((100..=120).contains(&redis.call("TTL cache:shop:8").int()));
+}
+
+#[test]
+fn the_paged_list_example() {
+    let (redis, database) = (Redis::start(), Database::new(Engine::Postgres));
+    database.sql(include_str!("../../../config/employee-page.sql"));
+    let proxy = example("employee-page.toml", &redis, "DATABASE_URL", &database.url);
+    for (key, total, first) in [("page1_pageSize10_name张", 2, "张小明"), ("page2_pageSize2_name", 5, "李四")]
+    {
+        let page = proxy.call(format!("GET employee:{key}")).json();
+        assert_eq!((&page["total"], &page["records"][0]["name"]), (&total.into(), &first.into()));
+    }
+}
+
+#[test]
+fn the_http_example() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    origin.set("/products/7", "tea");
+    origin.set("/search", r#"{"hits":[7]}"#);
+    let proxy = example("http.toml", &redis, "ORIGIN_URL", &origin.url());
+    assert_eq!(proxy.call("GET product:7"), bulk("tea"));
+    assert_eq!(proxy.call(["GET", "search:\"green\": tea"]), bulk("[7]"));
+    let search = origin.requests().remove(1);
+    assert_eq!((&*search.method, &*search.headers["accept"]), ("POST", "application/json"));
+    assert_eq!(search.body, br#"{"query":"\"green\": tea","limit":20}"#);
+}

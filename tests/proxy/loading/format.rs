@@ -1,0 +1,80 @@
+//! What proxies keep in Redis, format 1. Versions run side by side in an upgrade, so none of this may change.
+
+use crate::support::*;
+
+#[test]
+fn the_proxy_writes_it() {
+    let stack = Stack::start("settle = '1m'");
+    stack.proxy.allow("a load failed");
+    let (mut redis, mut listener) = (stack.redis.client(), stack.redis.client());
+    listener.call("SUBSCRIBE herdgate:wake");
+
+    let (mut reader, gate) = stack.begin_load(&stack.proxy);
+    assert_eq!(redis.call("KEYS *"), array([bulk("herdgate:{54780}l:item:1")]));
+    let lease = redis.call(["GET", LEASE_KEY]).text();
+    assert!(lease.strip_prefix('L').is_some_and(|token| token.len() == 32), "{lease}");
+    assert!((40_000..=60_000).contains(&redis.call(["PTTL", LEASE_KEY]).int()));
+    gate.open();
+    assert_eq!((reader.read(), redis.call(["GET", LEASE_KEY])), (nil(), bulk("A")));
+    assert_eq!(listener.read().items()[2], bulk("0:item:1"));
+
+    stack.proxy.call("DEL item:1");
+    assert_eq!(redis.call("KEYS *"), array([bulk("herdgate:{54780}s:item:1")]));
+    assert_eq!(redis.call("GET herdgate:{54780}s:item:1"), bulk(""));
+
+    stack.origin.respond("/1", 500, "");
+    assert!(stack.proxy.call("GET item:1").is_error());
+    assert_eq!(redis.call(["GET", LEASE_KEY]), bulk("F1:the origin answered with HTTP status 500"));
+    assert!((1..=10_000).contains(&redis.call(["PTTL", LEASE_KEY]).int()));
+}
+
+#[test]
+fn names_follow_the_prefix_and_the_database() {
+    let stack = Stack::start("db = 3\nabsent_ttl = 0\n[redis]\nkey_prefix = 'hg/'");
+    let (mut redis, mut listener) = (stack.redis.client(), stack.redis.client());
+    listener.call("SUBSCRIBE hg/wake");
+    redis.ok("SELECT 3");
+    let (gate, mut reader) = (stack.origin.hold(), stack.proxy.client());
+    reader.send_all(["SELECT 3", "GET item:1"]);
+    gate.reached();
+    let lease = redis.call("GET hg/{54780}l:item:1").text();
+    gate.open();
+    assert_eq!(listener.read().items()[2], bulk("3:item:1"));
+    assert_eq!(redis.call("GET hg/{54780}l:item:1").text(), lease.replacen('L', "N", 1));
+}
+
+#[test]
+fn the_proxy_reads_it() {
+    let stack = Stack::start("");
+    stack.origin.set("/1", "loaded");
+    let mut redis = stack.redis.client();
+    let mut read = |record: &str| {
+        redis.ok(["SET", LEASE_KEY, record]);
+        // A failure's age is ten seconds less its TTL, so with this one it stays new.
+        redis.call(["EXPIRE", LEASE_KEY, "60"]);
+        stack.proxy.call("GET item:1")
+    };
+    assert_eq!(read("A"), nil());
+    assert_eq!(read("Vkept"), bulk("kept"));
+    assert!(read("F2:it broke: badly").error().ends_with("rule item: it broke: badly"));
+    assert_eq!(stack.origin.fetches(), 0);
+    assert_eq!(read("Nsomeone"), bulk("loaded"));
+}
+
+#[test]
+fn the_proxy_waits_for_a_lease_and_looks_again_at_each_wake_message() {
+    let stack = Stack::start("");
+    let mut redis = stack.redis.client();
+    redis.ok(["SET", LEASE_KEY, "Lsomeone"]);
+    let mut waiter = stack.proxy.ask("GET item:1");
+    // By polling alone, this many looks take longer than the test waits.
+    eventually("it has looked often", || {
+        for _ in 0..10 {
+            redis.call("PUBLISH herdgate:wake 0:item:1");
+            std::thread::sleep(millis(1));
+        }
+        stack.redis.calls("evalsha") > 120
+    });
+    redis.ok(["SET", LEASE_KEY, "Nsomeone"]);
+    assert_eq!((waiter.read(), stack.origin.fetches()), (nil(), 0));
+}

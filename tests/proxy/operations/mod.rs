@@ -1,0 +1,5 @@
+//! What an operator sees and does.
+
+mod drain;
+mod reload;
+mod reports;

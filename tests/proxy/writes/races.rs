@@ -1,0 +1,148 @@
+//! Orders of events that a gate forces.
+
+use crate::support::*;
+
+/// Changes the origin, deletes the key through the stack's proxy, and has a new reader join those of `proxy`.
+fn write_and_read(stack: &Stack, proxy: &Proxy) -> Client {
+    stack.origin.set("/1", "new");
+    stack.proxy.call("DEL item:1");
+    let late = proxy.ask("GET item:1");
+    proxy.wait_for_metric("waiters", 2);
+    late
+}
+
+#[test]
+fn a_write_just_before_or_after_the_store_is_seen_by_the_next_reader() {
+    for before in [true, false] {
+        let stack = Stack::start("");
+        let (relay, proxy) = stack.relayed();
+        stack.origin.set("/1", "outdated");
+        let gate = if before { relay.hold_request("outdated") } else { relay.hold_reply("accepted") };
+        let mut early = proxy.ask("GET item:1");
+        gate.reached();
+        let mut late = write_and_read(&stack, &proxy);
+        gate.open();
+        assert_eq!((early.read(), late.read()), (bulk("outdated"), bulk("new")));
+        assert_eq!(stack.redis.call("GET item:1"), bulk("new"));
+    }
+}
+
+#[test]
+fn what_a_flight_found_before_a_write_is_not_given_to_a_reader_after_it() {
+    let records = [("item:1", "old", "present"), (LEASE_KEY, "A", "absent"), (LEASE_KEY, "Vold", "kept")];
+    for (key, record, finding) in records {
+        let stack = Stack::start("");
+        let (relay, proxy) = stack.relayed();
+        let (look, found) = (relay.hold_request("l:item:1"), relay.hold_reply(finding));
+        let mut early = proxy.ask("GET item:1");
+        look.reached();
+        stack.redis.client().ok(["SET", key, record]);
+        look.open();
+        found.reached();
+        let mut late = write_and_read(&stack, &proxy);
+        found.open();
+        assert_ne!(early.read(), bulk("new"), "{finding}");
+        assert_eq!(late.read(), bulk("new"), "{finding}");
+    }
+}
+
+#[test]
+fn absence_or_a_failure_from_before_a_write_is_not_given_to_a_reader_after_it() {
+    for status in [404, 500] {
+        let stack = Stack::start("");
+        stack.origin.respond("/1", status, "");
+        let (mut early, gate) = stack.begin_load(stack.proxy.allow("a load failed"));
+        let mut late = write_and_read(&stack, &stack.proxy);
+        gate.open();
+        assert_eq!((early.read().is_error(), late.read()), (status == 500, bulk("new")));
+    }
+}
+
+#[test]
+fn a_reader_after_a_write_does_not_sit_out_the_load_that_it_revoked() {
+    let stack = Stack::start("[redis]\nlease_ttl = '2s'");
+    stack.origin.set("/1", "old");
+    let (mut early, gate) = stack.begin_load(&stack.proxy);
+    stack.origin.set("/1", "new");
+    assert_eq!(stack.proxy.client().pipeline(["DEL item:1", "GET item:1"])[1], bulk("new"));
+    gate.open();
+    assert_eq!((early.read(), stack.redis.call("GET item:1")), (bulk("old"), bulk("new")));
+}
+
+#[test]
+fn a_write_through_this_proxy_splits_a_load_that_has_no_lease() {
+    for write in ["DEL item:1", "FLUSHDB"] {
+        let stack = Stack::start("");
+        stack.redis.client().ok("ACL SETUSER default -@scripting");
+        stack.origin.set("/1", "old");
+        let (mut early, gate) = stack.begin_load(stack.proxy.allow("no lease can be taken"));
+        stack.origin.set("/1", "new");
+        stack.proxy.call(write);
+        let mut late = stack.proxy.ask("GET item:1");
+        stack.proxy.wait_for_metric("waiters", 2);
+        gate.open();
+        assert_eq!((early.read(), late.read()), (bulk("old"), bulk("new")), "{write}");
+    }
+}
+
+#[test]
+fn a_read_does_not_see_a_write_that_follows_it_in_a_pipeline() {
+    let stack = Stack::start("");
+    stack.origin.set("/1", "loaded");
+    for writes in
+        [&["SET item:1 mine"][..], &["MULTI", "SET item:1 mine", "EXEC"], &["FLUSHDB", "SET item:1 mine"]]
+    {
+        stack.redis.client().ok("FLUSHALL");
+        let replies =
+            stack.proxy.client().pipeline([&["MGET item:1", "GET item:1"], writes, &["GET item:1"]].concat());
+        assert_eq!(replies[..2], [array([bulk("loaded")]), bulk("loaded")], "{writes:?}");
+        assert_eq!(replies.last(), Some(&bulk("mine")), "{writes:?}");
+    }
+}
+
+#[test]
+fn each_write_in_a_pipeline_undoes_the_load_before_it() {
+    let stack = Stack::start("");
+    let replies = stack.proxy.client().pipeline(["DEL item:1", "GET item:1"].repeat(3));
+    assert_eq!((replies.last(), stack.origin.fetches()), (Some(&nil()), 3));
+}
+
+#[test]
+fn a_write_waits_for_its_revocation_and_that_for_the_settle_mark() {
+    let stack = Stack::start("settle = '1m'");
+    let (relay, proxy) = stack.relayed();
+    let mut redis = stack.redis.client();
+    redis.ok(["SET", LEASE_KEY, "Lsomeone"]);
+    let (mark, revocation) = (relay.hold_request("s:item:1"), relay.hold_request("l:item:1"));
+    let mut writer = proxy.ask("SET item:1 mine");
+    mark.reached();
+    assert!(writer.is_silent_for(millis(50)));
+    assert_eq!(redis.call(["MGET", LEASE_KEY, "item:1"]), array([bulk("Lsomeone"), nil()]));
+    mark.open();
+    revocation.reached();
+    assert!(writer.is_silent_for(millis(50)));
+    assert_eq!(redis.call("GET item:1"), nil());
+    revocation.open();
+    assert_eq!(writer.read(), "+OK\r\n");
+}
+
+#[test]
+fn a_write_whose_revocation_fails_is_not_sent() {
+    let stack = Stack::start("");
+    let (relay, proxy) = stack.relayed();
+    let mut client = proxy.allow("Redis").client();
+    client.ok("SELECT 0");
+    // The proxy's own connection is cut, and no new one can be made. The client's stays.
+    relay.refuse(true);
+    let id = client.call("CLIENT ID").int();
+    let mut admin = stack.redis.client();
+    let own = admin.call("CLIENT ID").int();
+    for other in (1..own).filter(|other| *other != id) {
+        admin.call(format!("CLIENT KILL ID {other}"));
+    }
+    stack.proxy.allow("Redis");
+    assert!(client.call("SET item:1 mine").error().contains("the write was not sent"));
+    let replies = client.pipeline(["MULTI", "SET other x", "SET item:1 mine", "EXEC", "GET other"]);
+    assert!(replies[3].error().starts_with("EXECABORT"));
+    assert_eq!((&replies[4], admin.call("DBSIZE").int()), (&nil(), 0));
+}

@@ -1,0 +1,45 @@
+//! `settle`, for applications that delete before they commit.
+
+use crate::support::*;
+
+#[test]
+fn what_is_loaded_soon_after_a_write_lives_only_until_the_time_is_up() {
+    for rule in ["", LOGICAL, "stale_for = '1h'", "format = 'envelope'\nstale_for = 'forever'"] {
+        let stack = Stack::start(&format!("settle = '25s'\n{rule}"));
+        let other = stack.another();
+        stack.origin.script(|_| (200, "1".into()));
+        other.call("DEL item:1");
+        stack.proxy.client().pipeline(["GET item:1", "GET item:2"]);
+        assert!((1..=25).contains(&stack.redis.call("TTL item:1").int()), "{rule}");
+        assert!(!(0..=25).contains(&stack.redis.call("TTL item:2").int()), "{rule}");
+        // Its short life does not make it stale.
+        for _ in 0..20 {
+            assert!(stack.proxy.call("GET item:1").text().contains('1'));
+        }
+        assert_eq!(stack.origin.fetches(), 2, "{rule}");
+    }
+}
+
+#[test]
+fn the_committed_value_replaces_an_early_value_or_early_absence() {
+    for status in [200, 404] {
+        let stack = Stack::start("settle = '300ms'\nabsent_ttl = '1h'\nnear_ttl = '1h'");
+        stack.origin.respond("/1", status, "uncommitted");
+        stack.proxy.client().pipeline(["DEL item:1", "GET item:1"]);
+        stack.origin.set("/1", "committed");
+        eventually("it is served", || stack.proxy.call("GET item:1") == bulk("committed"));
+    }
+}
+
+#[test]
+fn a_load_that_outlasts_the_time_is_not_stored() {
+    let stack = Stack::start("settle = '1m'");
+    let mark = LEASE_KEY.replace("}l:", "}s:");
+    stack.origin.set("/1", "uncommitted");
+    stack.redis.client().ok(["SET", &mark, "", "PX", "1500"]);
+    let (mut early, gate) = stack.begin_load(&stack.proxy);
+    eventually("the time is up", || stack.redis.call(["EXISTS", &mark]).int() == 0);
+    stack.origin.set("/1", "committed");
+    gate.open();
+    assert_eq!((early.read(), stack.proxy.call("GET item:1")), (bulk("uncommitted"), bulk("committed")));
+}
