@@ -30,7 +30,9 @@ impl Table {
         // A module's command may block without declaring it, and Redis 6 flags no command as a module's.
         let kind = if has("blocking") || has("module") || name.contains('.') {
             Kind::Blocking
-        } else if plain && !specs.is_empty() && entry.len() > 8 {
+        } else if plain && !specs.is_empty() && entry.len() > 8 && (!name.contains('|') || self.knows(&name))
+        {
+            // A new subcommand may use state that a sibling left on the connection.
             Kind::Data
         } else {
             Kind::Other

@@ -88,7 +88,10 @@ impl Table {
     }
 
     pub(super) fn knows(&self, name: &str) -> bool {
-        self.commands.contains_key(name.as_bytes())
+        match name.split_once('|') {
+            Some((parent, child)) => self.named(parent.as_bytes()).children.contains_key(child.as_bytes()),
+            None => self.commands.contains_key(name.as_bytes()),
+        }
     }
 
     pub(super) fn insert(&mut self, mut command: Command) {

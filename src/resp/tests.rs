@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use redis_protocol::resp2::types::OwnedFrame;
 
+use super::request::ProtocolError;
 use super::*;
 
 const LIMITS: RequestLimits = RequestLimits { bulk: 1 << 20, request: 1 << 21 };

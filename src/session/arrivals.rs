@@ -47,6 +47,10 @@ impl Turn<'_> {
             Task::Effect(effect) => self.finish_effect(seq, &effect, reply),
             Task::Probe => self.finish_probe(seq, reply),
             Task::Confirm => {
+                // Redis confirms subscriptions even with replies off.
+                if let Some(slot) = self.client.replies.slot(seq) {
+                    slot.muted &= frame::is_error(reply);
+                }
                 self.note_subscriptions();
                 self.client.replies.write(seq, reply, 1);
             }

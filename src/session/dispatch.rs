@@ -83,7 +83,7 @@ impl Turn<'_> {
         if !self.is_open(0, needs) {
             return false;
         }
-        if kind == Kind::Wait {
+        if kind == Kind::Wait && self.client.state.transaction.is_none() {
             self.cover_lane_writes(0);
         }
         let conn = self.choose(0, needs);
@@ -116,18 +116,13 @@ impl Turn<'_> {
 
     /// Adds a slot, and holds the client if later requests depend on its reply.
     #[inline]
-    pub fn push_slot(&mut self, mut slot: Slot) -> u64 {
+    pub fn push_slot(&mut self, slot: Slot) -> u64 {
         let client = &mut *self.client;
         let seq = client.replies.last_seq() + 1;
         let holds = match &slot.task {
             Task::Read { .. } => return client.replies.push(slot),
             Task::Write(aftermath) => !aftermath.effects.is_empty(),
-            Task::Effect(_) | Task::Probe => true,
-            // Redis confirms subscriptions even with replies off.
-            Task::Confirm => {
-                slot.muted = false;
-                true
-            }
+            Task::Effect(_) | Task::Probe | Task::Confirm => true,
             _ => false,
         };
         if holds {
@@ -147,7 +142,8 @@ impl Turn<'_> {
 
     #[cold]
     fn refuse(&mut self, command: &Command) -> bool {
-        let aborts = command.kind == Kind::Exec && self.client.state.transaction.is_some();
+        let state = &self.client.state;
+        let aborts = command.kind == Kind::Exec && state.transaction.is_some() && !state.raw;
         if aborts && !self.is_quiet() {
             return false;
         }
@@ -237,12 +233,24 @@ impl Turn<'_> {
         true
     }
 
+    /// Replies are not looked at, so a transaction is followed by its commands alone. Its writes are guarded both
+    /// as they come and at EXEC, and a sweep is noted before it is sent.
     fn dispatch_raw(&mut self, command: &Command, request: &Request, rest: &[u8]) -> bool {
-        let guarded = !command.writes || self.guard_write(command, request, rest).is_some();
-        if guarded {
-            self.send_raw(request);
+        let task = match command.kind {
+            Kind::Exec if self.client.state.transaction.is_some() => self.guard_exec(request),
+            _ => self.guard_write(command, request, rest),
+        };
+        let Some(task) = task else { return false };
+        if matches!(task, Task::Write(aftermath) if aftermath.sweeping) {
+            self.hub.shared.cache.note_sweep();
         }
-        guarded
+        match command.kind {
+            Kind::Multi if self.client.state.transaction.is_none() => self.client.state.begin_transaction(),
+            Kind::Exec | Kind::Discard | Kind::Reset => self.client.state.transaction = None,
+            _ => self.note_queued(command, request),
+        }
+        self.send_raw(request);
+        true
     }
 
     fn send_raw(&mut self, request: &Request) {

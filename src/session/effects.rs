@@ -108,7 +108,8 @@ impl Turn<'_> {
         if worked && let Some(slot) = self.client.replies.slot(seq) {
             slot.muted = match effect.kind {
                 Kind::Reply => !effect.args.last().is_some_and(|mode| mode.eq_ignore_ascii_case(b"on")),
-                Kind::Reset => false,
+                // RESET turns replies back on before it answers, but is itself skipped if that was asked for.
+                Kind::Reset => slot.muted && !self.client.state.replies_off,
                 _ => slot.muted,
             };
         }
@@ -126,7 +127,7 @@ impl Turn<'_> {
             return;
         }
         for (index, route) in self.client.routes.iter_mut().enumerate() {
-            route.lane = None;
+            route.lanes = [None; 2];
             if let Some(conn) = route.home.and_then(|home| self.hub.conns.get_mut(home)) {
                 (conn.link.resp3, conn.link.monitoring) =
                     (state.identity.resp3, state.monitoring && index == 0);

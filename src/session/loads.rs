@@ -9,7 +9,7 @@ use super::mailbox::{Message, News};
 use super::reads::Read;
 use super::replies::Task;
 use super::turn::Turn;
-use crate::cache::Answer;
+use crate::cache::{Answer, epoch_millis};
 use crate::resp::encode;
 use crate::telemetry::Outcome;
 
@@ -109,7 +109,10 @@ impl Turn<'_> {
         let (value, outcome, stored) = match (answer, stale) {
             (Answer::Value { bytes, outcome, stored }, _) => (Some(bytes), outcome, stored),
             (Answer::Absent, _) => (None, Outcome::Absent, false),
-            (Answer::Failed(_), Some(stale)) => (Some(stale.into()), Outcome::Stale, true),
+            (Answer::Failed(_), Some(stale)) => {
+                let stale = read.rule.policy().stale_form(&stale, epoch_millis()).unwrap_or(stale);
+                (Some(stale.into()), Outcome::Stale, true)
+            }
             (Answer::Failed(cause), None) => {
                 if !read.rule.policy().nil_on_error {
                     let name = &read.rule.config.name;

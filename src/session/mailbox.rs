@@ -5,14 +5,15 @@ use parking_lot::Mutex;
 use super::Newcomer;
 use super::arena::Id;
 use crate::cache::Answer;
-use crate::upstream::{DialError, Socket};
+use crate::upstream::{DialError, Opened};
 
 pub enum Message {
     Client(Box<Newcomer>),
     /// The map or the rules have changed.
     Refresh,
-    /// With the socket comes whether writes may be sent on it.
-    Dialled(Id, Result<(Socket, bool), DialError>),
+    Dialled(Id, Result<Opened, DialError>),
+    /// It is time for housekeeping.
+    Sweep,
     News(Id, News),
     /// Finish what is in flight, then stop.
     Drain,

@@ -10,6 +10,7 @@ mod cluster;
 mod dispatch;
 mod effects;
 mod hub;
+mod lanes;
 mod loads;
 mod losses;
 mod mailbox;

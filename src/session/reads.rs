@@ -172,13 +172,12 @@ impl Turn<'_> {
             pttl => policy.life(value, pttl.unwrap_or(-1), epoch_millis),
         };
         if life == Life::Over {
-            let stale = policy.stale_form(value, epoch_millis());
             if policy.strategy == Strategy::Mutex {
-                return Verdict::Load(policy.stale_for.map(|_| stale.unwrap_or_else(|| value.to_vec())));
+                return Verdict::Load(policy.stale_for.map(|_| value.to_vec()));
             }
             self.refresh(read, Duration::ZERO);
             rule.metrics.read(Outcome::Stale, &read.key);
-            return stale.map_or(Verdict::AsItIs, Verdict::Instead);
+            return policy.stale_form(value, epoch_millis()).map_or(Verdict::AsItIs, Verdict::Instead);
         }
         rule.metrics
             .read(if policy.means_absence(value) { Outcome::Absent } else { Outcome::Hit }, &read.key);

@@ -23,14 +23,17 @@ const SURVEY_PATIENCE: Duration = Duration::from_millis(250);
 pub struct Route {
     pub node: Arc<Node>,
     pub home: Option<Id>,
-    pub lane: Option<Id>,
+    /// For reads, and for writes.
+    pub lanes: [Option<Id>; 2],
     /// The connection in use, and its unanswered requests.
     current: Option<Id>,
     pub waiting: u32,
     last_ticket: u64,
     /// The requests, and the bytes of replies, since `waiting` was last 0. A heavy burst keeps the next one at home.
     burst_requests: u32,
-    pub burst_bytes: usize,
+    burst_bytes: usize,
+    /// A write followed other requests in this burst, so the next one starts on the lane for writes.
+    mixed: bool,
     /// A slot that was written since the last WAIT, and whether any such write took the lane.
     pub wrote: Option<u16>,
     wrote_on_lane: bool,
@@ -52,12 +55,13 @@ impl Route {
         Self {
             node,
             home: None,
-            lane: None,
+            lanes: [None; 2],
             current: None,
             waiting: 0,
             last_ticket: 0,
             burst_requests: 0,
             burst_bytes: 0,
+            mixed: false,
             wrote: None,
             wrote_on_lane: false,
         }
@@ -115,12 +119,12 @@ impl Turn<'_> {
         if route.waiting == 0 || route.current == route.home {
             return true;
         }
-        let takes = |lane| !needs.writes || self.hub.conns.get(lane).is_some_and(|conn| conn.takes_writes);
         if route.waiting >= LANE_DEPTH {
             route.burst_requests += 1;
-        } else if needs.shareable && route.current.is_some_and(takes) {
+        } else if needs.shareable && (!needs.writes || route.current == route.lanes[1]) {
             return true;
         }
+        route.mixed |= needs.writes;
         self.client.hold = Hold::Quiet;
         false
     }
@@ -142,6 +146,7 @@ impl Turn<'_> {
             None => self.begin_burst(index, needs),
         };
         let route = &mut self.client.routes[index];
+        route.mixed |= needs.writes && route.waiting > 0;
         route.wrote_on_lane |= needs.writes && route.home != Some(conn);
         conn
     }
@@ -149,21 +154,21 @@ impl Turn<'_> {
     fn begin_burst(&mut self, index: usize, needs: Needs) -> Id {
         let route = &mut self.client.routes[index];
         let heavy = route.burst_requests > LANE_DEPTH || route.burst_bytes > LANE_BYTES;
+        let writes = std::mem::take(&mut route.mixed) | needs.writes;
         (route.burst_requests, route.burst_bytes, route.last_ticket) = (0, 0, 0);
-        let shares =
-            needs.shareable && !heavy && !self.client.replies.is_behind() && self.hub.is_crowded(self.id);
-        if shares && route.lane.is_none_or(|lane| self.hub.conns.get(lane).is_none()) {
-            route.lane = self.hub.lane(&route.node, &self.client.state.identity);
+        let (lane, hub) = (&mut route.lanes[usize::from(writes)], &mut *self.hub);
+        let shares = needs.shareable
+            && !heavy
+            && !self.client.replies.is_behind()
+            && hub.lanes.is_crowded(self.id, hub.now);
+        if shares && lane.is_none_or(|lane| hub.conns.get(lane).is_none()) {
+            *lane = hub.lane(&route.node, &self.client.state.identity, writes);
         }
+        // One that has owed replies through a whole sweep is stalled, and is not made to hold up more.
         let usable = |lane: &Id| {
-            shares
-                && self
-                    .hub
-                    .conns
-                    .get(*lane)
-                    .is_some_and(|conn| conn.socket.is_some() && (conn.takes_writes || !needs.writes))
+            shares && hub.conns.get(*lane).is_some_and(|conn| conn.socket.is_some() && conn.unheard < 2)
         };
-        let conn = route.lane.filter(usable).unwrap_or_else(|| self.home(index));
+        let conn = lane.filter(usable).unwrap_or_else(|| self.home(index));
         self.client.routes[index].current = Some(conn);
         conn
     }

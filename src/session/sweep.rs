@@ -20,7 +20,7 @@ const KEEP_ALIVE: &[u8] = b"\r\n";
 impl Worker {
     pub fn sweep(&mut self) {
         self.hub.memo.sweep(self.hub.now);
-        self.hub.forget_failed_lanes();
+        self.hub.lanes.sweep(self.hub.now);
         self.hub.conns.ids().into_iter().for_each(|id| self.sweep_conn(id));
         self.clients.ids().into_iter().for_each(|id| self.sweep_client(id));
     }

@@ -17,7 +17,7 @@ use super::losses::Loss;
 use super::mailbox::{Mailbox, Message, News};
 use super::turn::Turn;
 use crate::resp::encode;
-use crate::upstream::{Arrival, DialError, Socket};
+use crate::upstream::{Arrival, DialError, Opened};
 
 const MAIL: Token = Token(usize::MAX);
 /// One read takes this much at most, so that no connection starves the others, and all stays in the CPU's cache.
@@ -36,6 +36,14 @@ impl WorkerHandle {
     ) -> io::Result<(Self, oneshot::Receiver<io::Result<()>>)> {
         let poll = Poll::new()?;
         let mailbox = Arc::new(Mailbox::new(Waker::new(poll.registry(), MAIL)?));
+        // A time-out on each wait would cost a timer each time.
+        let ticked = Arc::downgrade(&mailbox);
+        shared.runtime.spawn(async move {
+            while let Some(mailbox) = ticked.upgrade() {
+                mailbox.send(Message::Sweep);
+                tokio::time::sleep(SWEEP).await;
+            }
+        });
         let worker = Worker {
             view: View::of(&shared),
             hub: Hub::new(shared, mailbox.clone(), poll.registry().try_clone()?),
@@ -74,12 +82,10 @@ impl Worker {
     fn run(mut self, mut poll: Poll) -> io::Result<()> {
         let (mut events, mut scratch) = (Events::with_capacity(1024), vec![0; READ_SIZE]);
         let (mut batch, mut served) = (Vec::new(), Vec::new());
-        let mut next_sweep = Instant::now() + SWEEP;
         while !(self.draining && self.clients.is_empty()) {
             let hub = &self.hub;
             let idle = hub.ready_clients.is_empty() && hub.ready_conns.is_empty() && hub.unsent.is_empty();
-            let timeout = if idle { next_sweep.saturating_duration_since(hub.now) } else { Duration::ZERO };
-            match poll.poll(&mut events, Some(timeout)) {
+            match poll.poll(&mut events, (!idle).then_some(Duration::ZERO)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 result => result?,
             }
@@ -103,11 +109,6 @@ impl Worker {
                 if self.turn(id).is_some_and(|mut turn| !turn.flush()) {
                     self.close_client(id);
                 }
-            }
-
-            if self.hub.now >= next_sweep {
-                next_sweep = self.hub.now + SWEEP;
-                self.sweep();
             }
         }
         Ok(())
@@ -153,6 +154,7 @@ impl Worker {
     fn receive(&mut self, message: Message, scratch: &mut [u8]) {
         match message {
             Message::Client(newcomer) => self.welcome(*newcomer),
+            Message::Sweep => self.sweep(),
             Message::Refresh => self.refresh(),
             Message::Dialled(id, result) => self.connect(id, result),
             Message::News(id, news) => {
@@ -209,17 +211,18 @@ impl Worker {
         );
     }
 
-    fn connect(&mut self, id: Id, result: Result<(Socket, bool), DialError>) {
+    fn connect(&mut self, id: Id, result: Result<Opened, DialError>) {
+        if result.as_ref().is_ok_and(|opened| !self.hub.vet_lane(id, &opened.answers)) {
+            return;
+        }
         let Some(conn) = self.hub.conns.get_mut(id) else { return };
-        let registered = result.and_then(|(socket, takes_writes)| {
+        let registered = result.and_then(|Opened { socket, .. }| {
             let registered = socket.register(&self.hub.registry, conn_token(id));
-            registered
-                .map(|()| (socket, takes_writes))
-                .map_err(|error| DialError::new(&conn.node.address, error))
+            registered.map(|()| socket).map_err(|error| DialError::new(&conn.node.address, error))
         });
         match registered {
-            Ok((socket, takes_writes)) => {
-                (conn.socket, conn.takes_writes) = (Some(socket), takes_writes);
+            Ok(socket) => {
+                conn.socket = Some(socket);
                 self.hub.shared.metrics.redis_connections.inc();
                 self.hub.outbound(id);
                 self.hub.mark_ready(id);

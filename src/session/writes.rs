@@ -16,8 +16,9 @@ use crate::command::{Command, Kind};
 use crate::resp::{Parsed, Request, RequestParser, encode, frame};
 use crate::upstream::CallError;
 
-/// Later writes of a pipeline are revoked along with the first, up to so many keys.
+/// Later writes of a pipeline are revoked along with the first, up to so many keys and so far.
 const MOST_AHEAD: usize = 1024;
+const MOST_BYTES_AHEAD: usize = 256 * 1024;
 
 type Written<'r, 'k> = SmallVec<[(&'r Arc<Rule>, &'k [u8]); 2]>;
 
@@ -26,7 +27,7 @@ type Written<'r, 'k> = SmallVec<[(&'r Arc<Rule>, &'k [u8]); 2]>;
 pub struct Aftermath {
     /// Keys that a read may have put back in the near cache while the write was on its way.
     evicted: Vec<Bytes>,
-    sweeping: bool,
+    pub sweeping: bool,
     pub effects: Vec<(usize, Effect)>,
 }
 
@@ -76,18 +77,20 @@ impl<'a> Turn<'a> {
         rest: &[u8],
     ) -> Option<Task> {
         // In `GET k; SET k v` the load that the GET needs must be over first, or it could find `v`.
-        let mut reading = self.pending_reads().peekable();
-        let reads = reading.peek().is_some();
-        if reads {
-            let keys: HashSet<&[u8]> = written.iter().map(|entry| entry.1).collect();
-            if aftermath.sweeping || reading.any(|key| keys.contains(key)) {
-                return None;
+        let waits = match &written[..] {
+            _ if aftermath.sweeping => self.pending_reads().next().is_some(),
+            [(_, key)] => self.pending_reads().any(|read| read == *key),
+            _ => {
+                let read: HashSet<&[u8]> = self.pending_reads().collect();
+                written.iter().any(|(_, key)| read.contains(key))
             }
+        };
+        if waits {
+            return None;
         }
-        drop(reading);
         if !written.is_empty() && self.client.revoked < length && !self.client.findings.unauthenticated {
             if self.client.state.accepted {
-                self.revoke(written, length, if reads { &[] } else { rest });
+                self.revoke(written, length, rest);
             } else {
                 self.probe();
             }
@@ -108,22 +111,27 @@ impl<'a> Turn<'a> {
     }
 
     /// Revoking early is as good, since the client has sent those writes: a load that begins later is not older.
-    /// The look-ahead stops at a read, whose load a later write must undo, and at anything that changes state.
+    /// The look-ahead stops at a write that must undo the load of an earlier read, and at a change of state.
     fn revoke(&mut self, written: &Written, length: usize, rest: &[u8]) {
         let own = |(rule, key): &(&Arc<Rule>, &[u8])| ((*rule).clone(), Bytes::copy_from_slice(key));
         let mut keys: Vec<_> = written.iter().map(own).collect();
+        let mut read: HashSet<Vec<u8>> = self.pending_reads().map(<[u8]>::to_vec).collect();
         let (mut parser, mut ahead) = (RequestParser::default(), 0);
         while keys.len() < MOST_AHEAD
+            && ahead < MOST_BYTES_AHEAD
             && let Ok(Parsed::Request(request)) = parser.parse(&rest[ahead..], self.limits())
         {
             let (command, db) = (self.view.map.commands.find(&request), self.client.state.identity.db);
-            let loads = || command.keys(&request).any(|key| self.view.rules.find(db, key).is_some());
+            let written = self.written(command, &request, db);
             match command.kind {
-                Kind::Get | Kind::Mget if !loads() => {}
-                Kind::Data => keys.extend(self.written(command, &request, db).iter().map(own)),
+                Kind::Get | Kind::Mget => read.extend(command.keys(&request).map(<[u8]>::to_vec)),
+                Kind::Data if !written.iter().any(|(_, key)| read.contains(*key)) => {
+                    keys.extend(written.iter().map(own))
+                }
                 _ => break,
             }
             ahead += request.consumed;
+            drop(written);
             parser.reset();
         }
         let cache = self.hub.shared.cache.clone();

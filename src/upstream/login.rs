@@ -26,6 +26,12 @@ pub struct Login {
     questions: usize,
 }
 
+pub struct Opened {
+    pub socket: Socket,
+    /// The replies to the questions.
+    pub answers: Vec<Vec<u8>>,
+}
+
 impl Login {
     pub fn of(identity: &Identity) -> Self {
         let mut login = Self::default();
@@ -54,8 +60,7 @@ impl Login {
         self.questions += 1;
     }
 
-    /// The connection, and the replies to the questions.
-    pub async fn open(self, node: &Node) -> Result<(Socket, Vec<Vec<u8>>), DialError> {
+    pub async fn open(self, node: &Node) -> Result<Opened, DialError> {
         let failed = |cause: &dyn std::fmt::Display| DialError::new(&node.address, cause);
         let mut stream = node.dialer.dial(&node.address).await?;
         let replies = tokio::time::timeout(node.dialer.timeout, self.exchange(&mut stream)).await;
@@ -69,7 +74,7 @@ impl Login {
                 code.escape_ascii()
             )));
         }
-        Ok((Socket::new(stream).map_err(|error| failed(&error))?, answers))
+        Ok(Opened { socket: Socket::new(stream).map_err(|error| failed(&error))?, answers })
     }
 
     async fn exchange(&self, stream: &mut Stream) -> io::Result<Vec<Vec<u8>>> {

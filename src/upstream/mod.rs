@@ -13,7 +13,7 @@ pub use buffer::Buffer;
 pub use control::{CallError, Control, Protocol};
 pub use dial::{DialError, Dialer, tune};
 pub use link::{Arrival, Link, Mode};
-pub use login::{Identity, Login};
+pub use login::{Identity, Login, Opened};
 pub use node::Node;
 pub use pubsub::Subscriptions;
 pub use socket::{Socket, Stream};
