@@ -68,14 +68,19 @@ fn resp3() -> impl Strategy<Value = String> {
         "!1\r\nE\r\n",
         "*-1\r\n",
     ];
-    prop::sample::select(leaves.to_vec()).prop_map(str::to_owned).prop_recursive(4, 40, 5, |inner| {
-        (prop::collection::vec(inner, 0..4), 0..4).prop_map(|(items, kind)| match (kind, items.concat()) {
-            (0, all) => format!("~{}\r\n{all}", items.len()),
-            (1, all) => format!(">{}\r\n{all}", items.len()),
-            (2, all) => format!("%{}\r\n{all}{all}", items.len()),
-            (_, all) => format!("|{}\r\n{all}{all}:1\r\n", items.len()),
-        })
-    })
+    let value =
+        prop::sample::select(leaves.to_vec()).prop_map(str::to_owned).prop_recursive(4, 40, 5, |inner| {
+            (prop::collection::vec(inner, 0..4), 0..4).prop_map(|(items, kind)| {
+                match (kind, items.concat()) {
+                    (0, all) => format!("~{}\r\n{all}", items.len()),
+                    (1, all) => format!("*{}\r\n{all}", items.len()),
+                    (2, all) => format!("%{}\r\n{all}{all}", items.len()),
+                    (_, all) => format!("|{}\r\n{all}{all}:1\r\n", items.len()),
+                }
+            })
+        });
+    // A push is a frame of its own, never an element.
+    (value, any::<bool>()).prop_map(|(value, push)| if push { format!(">1\r\n{value}") } else { value })
 }
 
 proptest! {

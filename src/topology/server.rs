@@ -55,7 +55,7 @@ pub(super) async fn role(topology: &Topology, node: &Arc<Node>) -> Result<Role, 
 pub(super) async fn ping(node: &Node) -> Result<bool, DialError> {
     let mut login = Login::default();
     login.ask(&[b"PING"]);
-    Ok(!login.open(node).await?.1.iter().any(|reply| frame::is_error(reply)))
+    Ok(!login.open(node).await?.answers.iter().any(|reply| frame::is_error(reply)))
 }
 
 /// A question whose answer is of no use if it is late.

@@ -98,11 +98,6 @@ impl<T: Copy + PartialEq> Link<T> {
         self.tickets.is_empty()
     }
 
-    /// Whether a request that left the proxy is still unanswered.
-    pub fn is_awaiting(&self) -> bool {
-        self.issued - (self.tickets.len() as u64) < self.sealed
-    }
-
     /// Expects `frames` replies to what was just put in `out`. Returns the number of their ticket.
     #[inline]
     pub fn expect(&mut self, tag: T, frames: u32, mode: Mode) -> u64 {

@@ -17,3 +17,6 @@ pub use login::{Identity, Login, Opened};
 pub use node::Node;
 pub use pubsub::Subscriptions;
 pub use socket::{Socket, Stream};
+
+#[cfg(test)]
+mod tests;
