@@ -101,6 +101,10 @@ fn readers_are_answered_and_coalesced_when_redis_takes_no_writes() {
         "ACL SETUSER default -@scripting",
     ] {
         let stack = Stack::start("");
+        // Redis 6 lets scripts write whatever the number of replicas, so the value is simply stored.
+        if ban.contains("min-replicas") && stack.redis.version().0 < 7 {
+            continue;
+        }
         stack.proxy.allow("no lease can be taken").allow("could not be stored").allow("replica");
         stack.origin.set("/1", "one");
         stack.redis.client().ok(ban);
