@@ -77,3 +77,18 @@ fn every_query_is_prepared() {
     let away = format!("origins.db.url = 'postgres://app:hunter2@127.0.0.1:{}/db'", databases::free_port());
     check(&away).expect(1, &["FAIL  origin db: cannot connect", "1 check failed"]);
 }
+
+#[test]
+fn each_primary_of_a_cluster_is_tried_and_warmed() {
+    let (cluster, origin) = (Cluster::start(), Origin::start());
+    origin.script(|_| (200, b"value".into()));
+    let desk = Desk::new(&complete_config(&cluster.url(), &item_config(&origin, "near_ttl = 1")));
+    desk.run("check --connect").expect(0, &["a Cluster with primaries at", "ok    waking"]);
+    desk.write("keys", [0, 1, 2].map(|node| cluster.key_on(node, "item:")).join("\n"));
+    desk.run("warm --keys keys").expect(0, &["3 loaded"]);
+    assert!(cluster.nodes.iter().all(|node| node.call("DBSIZE").int() == 1));
+
+    cluster.nodes[2].client().ok("ACL SETUSER default -eval");
+    let line = format!("EVAL in database 0 of {}", cluster.nodes[2].address());
+    desk.run("check --connect").expect(1, &[&line]);
+}
