@@ -9,6 +9,9 @@ use super::replies::Task;
 use super::turn::Turn;
 use crate::resp::frame;
 
+/// Copying a piece of this size costs more than a write of its own.
+const WRITTEN_AT_ONCE: usize = 16 * 1024;
+
 impl Turn<'_> {
     #[inline]
     pub fn on_part(&mut self, node: u64, seq: u64, bytes: &[u8], frames: u32, torn: bool) {
@@ -16,7 +19,9 @@ impl Turn<'_> {
         if let Some(slot) = self.client.replies.slot(seq) {
             let continued = mem::replace(&mut slot.torn, torn);
             self.client.state.accepted |= !continued && !frame::is_error(bytes);
-            self.client.replies.write(seq, bytes, frames);
+            let due = bytes.len() >= WRITTEN_AT_ONCE && !slot.muted && self.client.replies.is_due(seq);
+            let written = if due { self.client.socket.offer(bytes) } else { 0 };
+            self.client.replies.write(seq, &bytes[written..], frames);
         }
     }
 

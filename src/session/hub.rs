@@ -9,6 +9,7 @@ use super::arena::{Arena, Id};
 use super::lanes::{LaneKey, Lanes};
 use super::mailbox::{Mailbox, Message, News};
 use super::memo::Memo;
+use super::pace::Pace;
 use crate::cache::{Cache, Rules, side_key};
 use crate::config;
 use crate::telemetry::Metrics;
@@ -77,6 +78,7 @@ pub struct Hub {
     pub registry: Registry,
     pub conns: Arena<Conn>,
     pub memo: Memo,
+    pub pace: Pace,
     /// When this turn of the loop began.
     pub now: Instant,
     pub unsent: Vec<Id>,
@@ -95,13 +97,15 @@ pub fn conn_token(id: Id) -> Token {
 
 impl Hub {
     pub fn new(shared: Arc<Shared>, mailbox: Arc<Mailbox>, registry: Registry) -> Self {
+        let now = Instant::now();
         Self {
             shared,
             mailbox,
             registry,
             conns: Arena::default(),
-            memo: Memo::default(),
-            now: Instant::now(),
+            memo: Memo::new(now),
+            pace: Pace::new(now),
+            now,
             unsent: Vec::new(),
             ready_conns: Vec::new(),
             ready_clients: Vec::new(),

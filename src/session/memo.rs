@@ -6,22 +6,40 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-/// About 3 MiB at most. Keys beyond it are read with PTTL each time.
+/// About 1 MiB at most. Keys beyond it are read with PTTL each time.
 const CAPACITY: usize = 100_000;
 /// A direct write that ages a key is noticed within this.
 const LONGEST: Duration = Duration::from_secs(1);
 /// While a key is stale, its readers ask for a refresh this often at most.
 const ASK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Keys are known by a 64-bit hash. A collision would put off one refresh by a second.
-#[derive(Default)]
+/// Keys are known by a hash. A collision would put off one refresh by a second.
 pub struct Memo {
     hasher: RandomState,
-    fresh: HashMap<u64, Instant>,
+    /// Until when, in milliseconds after `swept`. Every hit looks here, so an entry is small enough for the table to
+    /// stay in the CPU's cache.
+    fresh: HashMap<Short, u16>,
+    swept: Instant,
     asked: HashMap<u64, Instant>,
 }
 
+/// 48 bits of a hash.
+type Short = (u16, u16, u16);
+
+fn short(hash: u64) -> Short {
+    (hash as u16, (hash >> 16) as u16, (hash >> 32) as u16)
+}
+
 impl Memo {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            hasher: RandomState::default(),
+            fresh: HashMap::default(),
+            swept: now,
+            asked: HashMap::default(),
+        }
+    }
+
     #[inline]
     pub fn hash(&self, db: u32, key: &[u8]) -> u64 {
         self.hasher.hash_one(key).wrapping_add(db.into())
@@ -29,17 +47,19 @@ impl Memo {
 
     #[inline]
     pub fn is_fresh(&self, hash: u64, now: Instant) -> bool {
-        self.fresh.get(&hash).is_some_and(|until| now < *until)
+        self.fresh.get(&short(hash)).is_some_and(|&until| (now - self.swept).as_millis() < until.into())
     }
 
     pub fn note_fresh(&mut self, hash: u64, now: Instant, time: Duration) {
-        if self.fresh.len() < CAPACITY {
-            self.fresh.insert(hash, now + time.min(LONGEST));
+        if self.fresh.len() < CAPACITY
+            && let Ok(until) = (now - self.swept + time.min(LONGEST)).as_millis().try_into()
+        {
+            self.fresh.insert(short(hash), until);
         }
     }
 
     pub fn forget(&mut self, hash: u64) {
-        self.fresh.remove(&hash);
+        self.fresh.remove(&short(hash));
         self.asked.remove(&hash);
     }
 
@@ -53,9 +73,39 @@ impl Memo {
     }
 
     pub fn sweep(&mut self, now: Instant) {
-        for table in [&mut self.fresh, &mut self.asked] {
-            table.retain(|_, until| now < *until);
-            table.shrink_to(table.len() * 4);
-        }
+        // Rounded up, so that no entry's time grows.
+        let passed = (now - self.swept).as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u16::MAX);
+        self.swept = now;
+        self.fresh.retain(|_, until| {
+            *until = until.saturating_sub(passed);
+            *until > 0
+        });
+        self.fresh.shrink_to(self.fresh.len() * 4);
+        self.asked.retain(|_, until| now < *until);
+        self.asked.shrink_to(self.asked.len() * 4);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_fresh_for_its_time_and_no_longer_however_sweeps_fall() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut memo = Memo::new(start);
+        memo.note_fresh(1, at(100), Duration::from_millis(500));
+        memo.note_fresh(2, at(100), Duration::from_secs(3600));
+        memo.sweep(at(400));
+        assert_eq!([599, 600].map(|time| memo.is_fresh(1, at(time))), [true, false]);
+        assert_eq!([1099, 1100].map(|time| memo.is_fresh(2, at(time))), [true, false]);
+
+        // A process that was frozen for longer than the clock of an entry counts.
+        let thawed = at(400 + 65_536);
+        memo.note_fresh(3, thawed, LONGEST);
+        assert!(!memo.is_fresh(2, thawed) && !memo.is_fresh(3, thawed + LONGEST));
+        memo.sweep(thawed);
+        assert!(memo.fresh.is_empty());
     }
 }

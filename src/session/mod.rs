@@ -15,9 +15,12 @@ mod loads;
 mod losses;
 mod mailbox;
 mod memo;
+mod pace;
 mod reads;
 mod replies;
 mod routes;
+#[cfg(target_os = "linux")]
+mod scheduling;
 mod state;
 mod sweep;
 mod turn;

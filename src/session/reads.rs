@@ -24,7 +24,7 @@ pub struct Read {
     position: usize,
     asks_pttl: bool,
     /// If the value may go in the near cache: the version there, and the time, before it was asked for.
-    pub near: Option<(Version, Instant)>,
+    pub near: Option<Box<(Version, Instant)>>,
 }
 
 /// What a reader gets for one key.
@@ -79,15 +79,17 @@ impl Turn<'_> {
     #[inline]
     fn plan_read(&self, rule: &Arc<Rule>, key: &[u8], position: usize, version: Option<Version>) -> Read {
         let (memo, now) = (&self.hub.memo, self.hub.now);
+        // Its atomic count would make the CPU wait for the look in the memo, if that came first.
+        let rule = rule.clone();
         let hash = memo.hash(rule.config.db, key);
         let asks_pttl = version.is_some() || (rule.policy().needs_pttl() && !memo.is_fresh(hash, now));
         Read {
-            rule: rule.clone(),
+            rule,
             key: SmallVec::from_slice(key),
             hash,
             position,
             asks_pttl,
-            near: version.map(|version| (version, now)),
+            near: version.map(|version| Box::new((version, now))),
         }
     }
 
@@ -201,7 +203,9 @@ impl Turn<'_> {
         if policy.needs_pttl() && !waits {
             self.hub.memo.note_fresh(read.hash, self.hub.now, calm.min(policy.ttl / 10));
         }
-        if let (Some((version, asked)), Some(near_ttl), -1 | 1..) = (read.near, policy.near_ttl, pttl) {
+        if let (Some(&(version, asked)), Some(near_ttl), -1 | 1..) =
+            (read.near.as_deref(), policy.near_ttl, pttl)
+        {
             let life =
                 near_ttl.min(calm).min(u64::try_from(pttl).map_or(Duration::MAX, Duration::from_millis));
             self.hub.shared.cache.near.fill(

@@ -128,6 +128,11 @@ impl Replies {
         self.slots.get_mut(seq.checked_sub(self.first)? as usize)
     }
 
+    /// Whether nothing is to be sent before this slot's next bytes.
+    pub fn is_due(&self, seq: u64) -> bool {
+        seq == self.first && self.out.is_empty()
+    }
+
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.out.len() + self.held > HIGH_WATER

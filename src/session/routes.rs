@@ -196,6 +196,7 @@ impl Turn<'_> {
         {
             route.last_ticket = ticket;
             self.hub.shared.metrics.merged_reads.inc();
+            self.hub.pace.merged += 1;
             return;
         }
         conn.link.out.push(request);

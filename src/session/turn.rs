@@ -105,6 +105,7 @@ impl<'a> Turn<'a> {
                         break;
                     }
                     self.client.findings = Findings::default();
+                    self.hub.pace.requests += 1;
                     self.client.active = true;
                     request.consumed
                 }

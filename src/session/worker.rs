@@ -15,6 +15,7 @@ use super::client::{Client, Newcomer};
 use super::hub::{Hub, Role, Shared, View, client_token, conn_token};
 use super::losses::Loss;
 use super::mailbox::{Mailbox, Message, News};
+use super::pace::LINGER;
 use super::turn::Turn;
 use crate::resp::encode;
 use crate::upstream::{Arrival, DialError, Opened};
@@ -90,6 +91,10 @@ impl Worker {
                 result => result?,
             }
             self.hub.now = Instant::now();
+            if let Some(_busy) = self.hub.pace.review(self.hub.now) {
+                #[cfg(target_os = "linux")]
+                super::scheduling::set_batch(_busy);
+            }
             for event in &events {
                 self.note(event, &mut scratch);
             }
@@ -103,12 +108,18 @@ impl Worker {
                 }
             }
             // Redis first, so that it works while the replies are written.
-            mem::swap(&mut batch, &mut self.hub.unsent);
-            batch.drain(..).for_each(|id| self.flush_conn(id));
+            let lingers = self.hub.pace.lingers();
+            if !lingers {
+                mem::swap(&mut batch, &mut self.hub.unsent);
+                batch.drain(..).for_each(|id| self.flush_conn(id));
+            }
             for id in served.drain(..) {
                 if self.turn(id).is_some_and(|mut turn| !turn.flush()) {
                     self.close_client(id);
                 }
+            }
+            if lingers {
+                std::thread::sleep(LINGER);
             }
         }
         Ok(())

@@ -100,6 +100,11 @@ impl Socket {
         Ok(())
     }
 
+    /// How much of `bytes` a plain socket takes at once. `flush` meets any error again, with the rest.
+    pub fn offer(&mut self, bytes: &[u8]) -> usize {
+        if self.writable && self.tls.is_none() { self.raw.send(bytes).unwrap_or(0) } else { 0 }
+    }
+
     /// Whether the kernel has all of `out`.
     #[inline]
     pub fn has_sent(&self, out: &Buffer) -> bool {
