@@ -50,6 +50,11 @@ impl Dialer {
         })
     }
 
+    #[cfg(test)]
+    pub(super) fn plain(timeout: Duration) -> Self {
+        Self { tls: None, server_name: None, timeout }
+    }
+
     pub async fn dial(&self, address: &Address) -> Result<Stream, DialError> {
         match tokio::time::timeout(self.timeout, self.connect(address)).await {
             Ok(stream) => stream.map_err(|error| DialError::new(address, error)),
@@ -152,7 +157,7 @@ mod tests {
         let port = tcp.0.local_addr().unwrap().as_socket().unwrap().port();
         let unix = crowded(&SockAddr::unix(&path).unwrap());
         // Less than the kernel waits before it repeats an attempt.
-        let dialer = Dialer { tls: None, server_name: None, timeout: Duration::from_millis(900) };
+        let dialer = Dialer::plain(Duration::from_millis(900));
         for ((listener, _client), address) in
             [(tcp, Address::Tcp { host: "127.0.0.1".into(), port }), (unix, Address::Unix(path))]
         {

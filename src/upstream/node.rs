@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use super::{CallError, Control, Dialer, Protocol};
 use crate::config::{Address, Credentials};
 
-/// Callers that arrive this soon after a failed connect share its error, and do not each dial.
-const FAILURE_SHARED_FOR: Duration = Duration::from_millis(15);
+/// Callers that arrive this soon after a failed connect wait, and share the next one.
+const REDIAL_AFTER: Duration = Duration::from_millis(15);
 
 pub struct Node {
     /// Unique in the process. A name that now leads to another server gets a new node.
@@ -39,8 +39,15 @@ impl Node {
                 .build_unchecked(Manager { node: Arc::downgrade(self), db })
         };
         let pool = self.pools.lock().entry(db).or_insert_with(build).clone();
-        let attempt = pool.get().await.map_err(|_| CallError::Silent)?;
-        attempt.result.clone()
+        let asked = Instant::now();
+        loop {
+            let Attempt { result, ended } = pool.get().await.map_err(|_| CallError::Silent)?.clone();
+            // A failure from before the question says nothing of the server now.
+            if result.is_ok() || ended >= asked {
+                return result;
+            }
+            tokio::time::sleep_until((ended + REDIAL_AFTER).into()).await;
+        }
     }
 
     pub async fn call<T: FromRedisValue>(self: &Arc<Self>, db: u32, command: &Cmd) -> Result<T, CallError> {
@@ -54,6 +61,7 @@ struct Manager {
 }
 
 /// A failed connect is pooled like a connection, since the pool would report it only as a time-out.
+#[derive(Clone)]
 struct Attempt {
     result: Result<Control, CallError>,
     ended: Instant,
@@ -77,9 +85,22 @@ impl ManageConnection for Manager {
     }
 
     fn has_broken(&self, attempt: &mut Attempt) -> bool {
-        attempt
-            .result
-            .as_ref()
-            .map_or_else(|_| attempt.ended.elapsed() > FAILURE_SHARED_FOR, Control::is_broken)
+        attempt.result.as_ref().map_or_else(|_| attempt.ended.elapsed() > REDIAL_AFTER, Control::is_broken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_is_back_is_not_reported_by_the_failure_before() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("redis.sock");
+        let dialer = Dialer::plain(Duration::from_secs(5));
+        let node = Node::new(Address::Unix(path.clone()), Arc::new(dialer), None);
+        assert!(matches!(node.control(0).await, Err(CallError::Unreachable(_))));
+        let _listener = std::os::unix::net::UnixListener::bind(path).unwrap();
+        assert_eq!(node.control(0).await.err().map(|error| error.to_string()), None);
     }
 }
