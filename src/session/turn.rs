@@ -62,9 +62,8 @@ impl<'a> Turn<'a> {
         let most =
             if client.socket.writable { READ_AHEAD } else { self.hub.shared.server.limits.max_backlog };
         let congested = |home| self.hub.conns.get(home).is_some_and(|conn| conn.link.out.len() > HIGH_WATER);
-        !client.eof
-            && !(client.stalled && client.input.len() >= most)
-            && !client.routes.iter().filter_map(|route| route.home).any(congested)
+        let full = client.stalled && client.input.len() >= most;
+        !client.eof && !full && !client.routes.iter().filter_map(|route| route.home).any(congested)
     }
 
     fn pump_buffered(&mut self) {
