@@ -41,9 +41,12 @@ fn database_for(text: &str) -> &'static str {
 }
 
 /// Adds only what a fragment leaves out: the section around bare keys of a rule or an origin, a rule's
-/// required keys, and the origins that rules name.
+/// required keys, and the origins that rules name. With both origins and rules it is a whole file, and gets nothing.
 fn complete(fragment: &str) -> String {
     let mut root: Toml = fragment.parse().unwrap_or_else(|error| panic!("{error}"));
+    if root.contains_key("origins") && root.contains_key("rules") {
+        return fragment.to_owned();
+    }
     for (section, wrap) in [("rules", "rules = [{}]"), ("origins.NAME", "origins.example = {}")] {
         let belongs = |name: &str| keys::all().iter().any(|(home, key)| home == section && key.name == name);
         if root.keys().all(|name| belongs(name)) && !root.contains_key("tls") {
@@ -92,9 +95,15 @@ fn every_block_in_the_docs_is_valid() {
 
 #[test]
 fn completing_a_fragment_hides_no_mistake() {
-    for fragment in
-        ["strategy = 'logical'", "max_concurrency = 0", "[[rules]]\nquery = 'SELECT ?, ?'", "tll = 1"]
-    {
+    let nameless =
+        "origins.a.url = 'http://a'\nrules = [{ pattern = 'a', origin = 'a', path = '/', ttl = 1 }]";
+    for fragment in [
+        "strategy = 'logical'",
+        "max_concurrency = 0",
+        "[[rules]]\nquery = 'SELECT ?, ?'",
+        "tll = 1",
+        nameless,
+    ] {
         error(&complete(fragment));
     }
     assert_eq!(config(&complete("near_ttl = 2")).rules[0].policy.near_ttl.unwrap().as_secs(), 2);
