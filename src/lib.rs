@@ -1,11 +1,13 @@
 //! herdgate, a transparent Redis caching proxy. The product is the binary; this library is not an API.
 
 mod cache;
+mod changes;
 mod cli;
 mod command;
 mod config;
 mod near;
 mod origin;
+mod purge;
 mod resp;
 mod server;
 mod session;

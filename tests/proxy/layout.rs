@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const ORDER: [&str; 12] = [
+const ORDER: [&str; 15] = [
     "resp",
     "command",
     "config",
@@ -13,7 +13,10 @@ const ORDER: [&str; 12] = [
     "topology",
     "near",
     "cache",
+    "purge",
+    "changes",
     "session",
+    "worker",
     "server",
     "cli",
 ];

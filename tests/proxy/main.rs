@@ -4,7 +4,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod changes;
 mod cli;
+mod filling;
 mod forwarding;
 mod history;
 mod hot_keys;

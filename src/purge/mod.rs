@@ -1,0 +1,1 @@
+//! Ends the values, remembered absence and loads of chosen keys, or of a whole rule.

@@ -1,0 +1,1 @@
+//! Invalidation from a database's change log.

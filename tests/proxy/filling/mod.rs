@@ -1,0 +1,1 @@
+//! Rules that the client fills.
