@@ -121,7 +121,7 @@ async fn wait_for_holder(
     progress: &mut Progress,
     token: String,
 ) -> bool {
-    let origin = rule.origin.config();
+    let origin = rule.origin.as_ref().expect("only a rule with a loader loads").config();
     let patience = origin.queue_timeout + origin.timeout + flight.site.lease_ttl();
     answer(
         flight.take_older_than(patience),
@@ -162,7 +162,10 @@ async fn load(flight: &Arc<Flight>, rule: &Arc<Rule>, warrant: Warrant) {
     };
     let mut fetch = Box::pin({
         let (flight, rule) = (flight.clone(), rule.clone());
-        async move { rule.loader.load(&flight.site.key, &flight.urgency).await }
+        async move {
+            let loader = rule.loader.as_ref().expect("only a rule with a loader loads");
+            loader.load(&flight.site.key, &flight.urgency).await
+        }
     });
     let Warrant::Lease(lease) = &warrant else {
         let result = prepare(rule, fetch.await, None);

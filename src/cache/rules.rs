@@ -1,6 +1,7 @@
 //! The configured rules, each joined to its origin.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::{self, Config, Matcher, Policy};
 use crate::origin::{Loader, Origin, SetupError};
@@ -15,15 +16,20 @@ pub struct RulesError {
 
 pub struct Rule {
     pub config: config::Rule,
-    pub loader: Loader,
+    pub loader: Option<Loader>,
     pub metrics: Arc<RuleMetrics>,
-    pub(super) origin: Arc<Origin>,
+    pub(super) origin: Option<Arc<Origin>>,
 }
 
 impl Rule {
     #[inline]
     pub fn policy(&self) -> &Policy {
         &self.config.policy
+    }
+
+    /// How long a load usually takes. Zero before the first.
+    pub fn typical_time(&self) -> Duration {
+        self.loader.as_ref().map_or(Duration::ZERO, Loader::typical_time)
     }
 }
 
@@ -47,8 +53,9 @@ impl Rules {
         };
         let origins = config.origins.iter().map(origin).collect::<Result<Vec<_>, _>>()?;
         let rule = |rule: &config::Rule| {
-            let origin = origins[rule.origin].clone();
-            let loader = Loader::new(origin.clone(), rule, metrics);
+            let origin = rule.origin().map(|origin| origins[origin].clone());
+            let loader = origin.clone().zip(rule.request());
+            let loader = loader.map(|(origin, request)| Loader::new(origin, rule, request, metrics));
             Arc::new(Rule { config: rule.clone(), loader, metrics: metrics.rule(&rule.name), origin })
         };
         let rules = config.rules.iter().map(rule).collect();
@@ -69,7 +76,7 @@ impl Rules {
 
     #[inline]
     pub fn find(&self, db: u32, key: &[u8]) -> Option<&Arc<Rule>> {
-        self.matcher.find(db, key).map(|index| &self.rules[index])
+        self.matcher.find(db, key).map(|index| &self.rules[index]).filter(|rule| rule.loader.is_some())
     }
 
     /// The rules that a key has in all databases.

@@ -162,8 +162,9 @@ async fn try_origins(
         if !report.require(&format!("origin {}", origin.config().name), reached)? || is_http {
             continue;
         }
-        for rule in config.rules.iter().filter(|rule| rule.origin == index) {
-            let prepared = Loader::new(origin.clone(), rule, metrics).verify().await;
+        for rule in config.rules.iter().filter(|rule| rule.origin() == Some(index)) {
+            let Some(request) = rule.request() else { continue };
+            let prepared = Loader::new(origin.clone(), rule, request, metrics).verify().await;
             let prepared = prepared.map(|()| "the database accepts its queries");
             report.require(&format!("rule {}", rule.name), prepared)?;
         }

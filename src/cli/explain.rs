@@ -11,7 +11,7 @@ use humantime::format_duration;
 use super::output::{STRONG, count, elapsed, paint, print, print_value, printable};
 use super::{ConfigFile, Failure, block_on};
 use crate::cache::epoch_millis;
-use crate::config::{CaptureKind, Config, Matcher, Policy, Rule, StaleFor, Strategy};
+use crate::config::{CaptureKind, Config, FilledBy, Matcher, Policy, Rule, StaleFor, Strategy};
 use crate::origin::{Loader, Origin, Urgency};
 use crate::telemetry::Metrics;
 
@@ -47,14 +47,18 @@ pub fn run(args: Args) -> Result<(), Failure> {
     {
         field("capture", format_args!("{} = {value}", capture.name))?;
     }
+    let FilledBy::Loader { origin, request } = &rule.filled_by else {
+        field("filled by", "the client")?;
+        return if args.load { Err("there is nothing to load".into()) } else { Ok(()) };
+    };
     field("expiry", expiry(&rule.policy))?;
 
-    let (origin, metrics) = (&config.origins[rule.origin], Metrics::new());
+    let (origin, metrics) = (&config.origins[*origin], Metrics::new());
     field("origin", &origin.name)?;
     block_on(1, async {
         let origin =
             Origin::new(origin, &metrics).map_err(|cause| format!("origin {}: {cause}", origin.name))?;
-        let loader = Loader::new(origin, rule, &metrics);
+        let loader = Loader::new(origin, rule, request, &metrics);
         field("request", loader.describe(key))?;
         if args.load { load(&loader, rule, key).await } else { Ok(()) }
     })

@@ -86,7 +86,7 @@ struct ConfigFile {
 
 impl ConfigFile {
     fn load(&self) -> Result<Config, ConfigError> {
-        let Loaded { config, warnings } = Config::load(&self.path)?;
+        let Loaded { config, warnings, .. } = Config::load(&self.path)?;
         warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         Ok(config)
     }

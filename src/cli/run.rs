@@ -27,7 +27,7 @@ impl Args {
     pub fn load(&self) -> Result<Loaded, ConfigError> {
         let mut loaded = match &self.config {
             Some(path) => Config::load(path)?,
-            None => Loaded { config: Config::default(), warnings: Vec::new() },
+            None => Loaded::default(),
         };
         if !self.listen.is_empty() {
             loaded.config.set_listen(&self.listen)?;
@@ -43,7 +43,7 @@ impl Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     // Before the file is loaded, so that a change during start-up is not missed.
     let mut reloader = args.config.clone().map(Reloader::new);
-    let Loaded { config, warnings } = args.load()?;
+    let Loaded { config, warnings, .. } = args.load()?;
     telemetry::init_logs(&config.log);
     warnings.iter().for_each(|warning| warn!("{warning}"));
     block_on(config.server.workers, async {

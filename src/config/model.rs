@@ -95,7 +95,7 @@ pub struct Sentinel {
     pub credentials: Option<Credentials>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ClientTls {
     /// Replaces the system's CAs.
     pub ca_file: Option<PathBuf>,
@@ -103,12 +103,22 @@ pub struct ClientTls {
     pub identity: Option<(PathBuf, PathBuf)>,
     /// Sent as SNI and verified, in place of the host that is dialled. Redis only.
     pub server_name: Option<String>,
+    /// When false, the connection is encrypted but the server's certificate is not checked.
+    pub verify: bool,
+}
+
+impl Default for ClientTls {
+    fn default() -> Self {
+        Self { ca_file: None, identity: None, server_name: None, verify: true }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Log {
     pub json: bool,
     pub level: tracing::Level,
+    /// Whether log lines may name a key, which can hold personal data.
+    pub keys: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -132,6 +142,22 @@ pub struct Origin {
     /// Failures in a row that open the breaker; 0 turns it off.
     pub breaker_failures: u32,
     pub breaker_cooldown: Duration,
+    pub changes: Changes,
+}
+
+/// How a database's change log is read. It matters only if some rule's `invalidate` names the origin.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Changes {
+    /// Replaces the origin's URL, for an origin that is a pooler or a replica.
+    pub url: Option<Secret>,
+    /// Replaces the user in the URL.
+    pub username: Option<String>,
+    /// Replaces the password in the URL. It is not percent-encoded.
+    pub password: Option<Secret>,
+    /// PostgreSQL's replication slot.
+    pub slot: String,
+    /// PostgreSQL's publication.
+    pub publication: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -147,10 +173,58 @@ pub struct Rule {
     pub name: String,
     pub pattern: Pattern,
     pub db: u32,
-    /// An index into `Config::origins`.
-    pub origin: usize,
-    pub request: Request,
+    pub filled_by: FilledBy,
+    /// In a rule that the client fills, only `refresh_ahead` and `near_ttl` are set and every other time is zero.
     pub policy: Policy,
+    pub invalidate: Vec<Invalidation>,
+}
+
+impl Rule {
+    /// The index in `Config::origins` of the origin that loads the rule's values, unless the client fills them.
+    pub fn origin(&self) -> Option<usize> {
+        match self.filled_by {
+            FilledBy::Loader { origin, .. } => Some(origin),
+            FilledBy::Client { .. } => None,
+        }
+    }
+
+    /// The request that loads the rule's values, unless the client fills them.
+    pub fn request(&self) -> Option<&Request> {
+        match &self.filled_by {
+            FilledBy::Loader { request, .. } => Some(request),
+            FilledBy::Client { .. } => None,
+        }
+    }
+}
+
+/// Who builds a missing value.
+#[derive(Debug, Clone)]
+pub enum FilledBy {
+    /// The proxy asks an origin, given by its index in `Config::origins`.
+    Loader { origin: usize, request: Request },
+    /// One reader gets nil and writes the key, while the others wait at most `fill_timeout`.
+    Client { fill_timeout: Duration },
+}
+
+/// Which of a rule's keys a changed row of one table makes wrong.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Invalidation {
+    /// An index into `Config::origins`, always of a PostgreSQL or MySQL origin.
+    pub origin: usize,
+    /// As the user wrote it, with or without a schema.
+    pub table: String,
+    pub keys: InvalidatedKeys,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum InvalidatedKeys {
+    /// The index of each capture with the column that holds it, in the pattern's order. Never empty, but it may
+    /// leave captures out.
+    Columns(Vec<(usize, String)>),
+    /// A query whose columns are the captures. `params` names the changed row's column for each placeholder.
+    Query { query: String, params: Vec<String> },
+    /// Every key of the rule.
+    All,
 }
 
 #[derive(Debug, Clone)]

@@ -30,8 +30,8 @@ enum Source {
 }
 
 impl Loader {
-    pub fn new(origin: Arc<Origin>, rule: &config::Rule, metrics: &Metrics) -> Self {
-        let source = match &rule.request {
+    pub fn new(origin: Arc<Origin>, rule: &config::Rule, request: &Request, metrics: &Metrics) -> Self {
+        let source = match request {
             Request::Http(request) => Source::Http(request.clone()),
             Request::Sql(request) => {
                 let queries = Arc::new(Queries::new(request, &rule.pattern, origin.config()));

@@ -62,7 +62,7 @@ impl Reloader {
         if self.applied.is_none() && self.path.exists() && !self.path.is_file() {
             return Err(format!("{} cannot be read twice", self.path.display()));
         }
-        let Loaded { config, warnings } = load().map_err(|error| error.to_string())?;
+        let Loaded { config, warnings, .. } = load().map_err(|error| error.to_string())?;
         server.shared.cache.configure(&config).await.map_err(|error| error.to_string())?;
         server.workers.iter().for_each(WorkerHandle::refresh);
         warnings.iter().for_each(|warning| warn!("{warning}"));

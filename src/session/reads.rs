@@ -168,7 +168,7 @@ impl Turn<'_> {
                 if waits {
                     return Verdict::Load(Some(value.to_vec()));
                 }
-                self.refresh(read, policy.early_window(rule.loader.typical_time()) / 2);
+                self.refresh(read, policy.early_window(rule.typical_time()) / 2);
                 Life::Endless
             }
             pttl => policy.life(value, pttl.unwrap_or(-1), epoch_millis),
@@ -191,7 +191,7 @@ impl Turn<'_> {
 
     fn note_fresh(&mut self, read: &Read, reply: &[u8], life: Life, pttl: Option<i64>, waits: bool) {
         let policy = read.rule.policy();
-        let window = policy.early_window(read.rule.loader.typical_time());
+        let window = policy.early_window(read.rule.typical_time());
         let left = if let Life::Left(left) = life { left } else { Duration::MAX };
         if left < window && Policy::refreshes_early(left, window, fastrand::f64()) {
             self.refresh(read, window);

@@ -76,8 +76,12 @@ mod tests {
 
     fn logged(json: bool, level: Level, run: impl FnOnce(&Repeats)) -> Vec<String> {
         let (file, repeats) = (tempfile::NamedTempFile::new().unwrap(), Repeats::default());
-        let subscriber =
-            subscriber(&Log { json, level }, false, Arc::new(file.reopen().unwrap()), repeats.clone());
+        let subscriber = subscriber(
+            &Log { json, level, keys: true },
+            false,
+            Arc::new(file.reopen().unwrap()),
+            repeats.clone(),
+        );
         // With a single subscriber, tracing asks whichever thread first meets a statement whether it is
         // wanted, and other tests' threads have none.
         let _second = tracing::Dispatch::new(tracing_subscriber::registry());

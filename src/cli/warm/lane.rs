@@ -64,7 +64,7 @@ impl Lane {
 }
 
 pub fn batches(rule: &config::Rule) -> bool {
-    matches!(&rule.request, Request::Sql(sql) if sql.batch.is_some())
+    matches!(rule.request(), Some(Request::Sql(sql)) if sql.batch.is_some())
 }
 
 /// One full batch, or as many requests as may run together or begin within a second.

@@ -96,7 +96,7 @@ fn choose(config: &Config, args: &Args) -> Result<Vec<config::Rule>, Failure> {
         rules.retain(|rule| rule.name == *name);
     }
     if args.keys.is_none() {
-        rules.retain(|rule| matches!(&rule.request, Request::Sql(sql) if sql.warm_query.is_some()));
+        rules.retain(|rule| matches!(rule.request(), Some(Request::Sql(sql)) if sql.warm_query.is_some()));
     }
     if rules.is_empty() {
         let lack =
@@ -140,7 +140,8 @@ async fn feed(
             }
         };
         for rule in targets {
-            let (origin, batches) = (&config.origins[rule.config.origin], lane::batches(&rule.config));
+            let Some(origin) = rule.config.origin() else { continue };
+            let (origin, batches) = (&config.origins[origin], lane::batches(&rule.config));
             let lane =
                 lanes.entry((&origin.name, batches)).or_insert_with(|| Lane::new(origin, batches, metrics));
             let place = lane.enter().await;

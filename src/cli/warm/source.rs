@@ -61,7 +61,8 @@ impl Source {
         let mut entries = Vec::new();
         for rule in rules.iter().filter(|rule| chosen.iter().any(|it| it.name == rule.config.name)) {
             let config::Rule { name, db, .. } = &rule.config;
-            let rows = rule.loader.warm_keys().await.map_err(|cause| format!("rule {name}: {cause}"))?;
+            let Some(loader) = &rule.loader else { continue };
+            let rows = loader.warm_keys().await.map_err(|cause| format!("rule {name}: {cause}"))?;
             entries.extend(rows.into_iter().flatten().map(|row| match row {
                 Ok(key) => Entry::Row { db: *db, key },
                 Err(cause) => Entry::Unfit(format!("rule {name}: {cause}")),

@@ -124,6 +124,7 @@ const LIMITS: &[Key] = &[
 const LOG: &[Key] = &[
     default("format", Choice(&["text", "json"]), "text", "The form of a log line."),
     default("level", Choice(&["error", "warn", "info", "debug", "trace"]), "info", "The least level logged."),
+    default("keys", Flag, "true", "Name the key in the log line of a slow or failed load."),
 ];
 
 const NEAR_CACHE: &[Key] = &[default("max_size", Size, "64MiB", "The bound for all rules together.")];
@@ -134,6 +135,7 @@ const PASSWORD_FILE: Key = optional("password_file", Text, "A file that holds th
 const CA_FILE: Key = optional("ca_file", Text, "CAs to trust in place of the system's, in PEM.");
 const CERT_FILE: Key = optional("cert_file", Text, "A client certificate, in PEM.");
 const KEY_FILE: Key = optional("key_file", Text, "The client certificate's private key, in PEM.");
+const VERIFY: Key = default("verify", Flag, "true", "Check the server's certificate.");
 
 const REDIS: &[Key] = &[
     default("url", Urls, "redis://127.0.0.1:6379", "The server, or a list of Cluster seeds or Sentinels."),
@@ -155,6 +157,7 @@ const REDIS_TLS: &[Key] = &[
     CA_FILE,
     CERT_FILE,
     KEY_FILE,
+    VERIFY,
     optional("server_name", Text, "The name to send as SNI and verify, in place of the host."),
 ];
 
@@ -174,14 +177,35 @@ const ORIGIN: &[Key] = &[
     optional("headers", Headers, "HTTP: headers sent with every request."),
     optional("proxy", Url, "HTTP: a proxy to reach the origin through."),
     default("follow_redirects", Flag, "false", "HTTP: follow redirects."),
-    optional("tls", Section(&[CA_FILE, CERT_FILE, KEY_FILE]), "TLS towards the origin."),
+    optional("tls", Section(&[CA_FILE, CERT_FILE, KEY_FILE, VERIFY]), "TLS towards the origin."),
+    optional("changes", Section(CHANGES), "How the database's change log is read."),
+];
+
+const CHANGES: &[Key] = &[
+    optional("url", Url, "Replaces the origin's URL."),
+    USERNAME,
+    PASSWORD,
+    PASSWORD_FILE,
+    default("slot", Text, "herdgate", "PostgreSQL: the replication slot."),
+    default("publication", Text, "herdgate", "PostgreSQL: the publication."),
+];
+
+const INVALIDATE: &[Key] = &[
+    required("table", Text, "The table whose changes are followed."),
+    optional("origin", Text, "The database that has the table; by default the rule's origin."),
+    optional("columns", Headers, "For each capture, the column that holds it."),
+    optional("query", Text, "A query whose columns are the captures of the keys to end."),
+    optional("params", Texts, "The changed row's column for each placeholder of the query."),
 ];
 
 const RULE: &[Key] = &[
     required("name", Text, "Names the rule in metrics, logs and errors."),
     required("pattern", Text, "The keys it applies to, such as shop:<id:int>."),
-    required("origin", Text, "The name of an origin."),
-    required("ttl", Duration, "How long a value is fresh."),
+    default("filled_by", Choice(&["loader", "client"]), "loader", "Who builds a missing value."),
+    default("fill_timeout", Duration, "1s", "The longest that a reader waits for another client's value."),
+    optional("invalidate", Sections(INVALIDATE), "The tables whose changes end the rule's values."),
+    optional("origin", Text, "The name of an origin."),
+    optional("ttl", Duration, "How long a value is fresh."),
     default("db", Integer(0, MAX_DB), "0", "The Redis database it applies to."),
     optional("path", Text, "HTTP: added to the origin's URL, such as /shops/<id>."),
     default("method", Choice(&["GET", "POST"]), "GET", "HTTP: the method."),

@@ -4,6 +4,7 @@ mod excerpt;
 mod fault;
 mod flags;
 mod http;
+mod invalidate;
 mod keys;
 mod origin;
 mod query;
@@ -30,11 +31,13 @@ use self::table::{Context, Table};
 use self::variables::{Host, Machine};
 use super::Config;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Loaded {
     pub config: Config,
     /// One line each, beginning with the file and line.
     pub warnings: Vec<String>,
+    /// Every secret, token and certificate file that the configuration names.
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,8 +84,9 @@ fn parse_on(host: &dyn Host, text: &str, path: &Path) -> Result<Loaded, ConfigEr
         .map_err(|error| Fault::syntax(&error, text))
         .and_then(|root| read(&Table::root(&context, root.get_ref())?))
         .map_err(|fault| ConfigError::Invalid(fault.render(text, path)))?;
+    let files = context.files();
     let warnings = context.into_warnings().iter().map(|fault| fault.one_line(text, path)).collect();
-    Ok(Loaded { config, warnings })
+    Ok(Loaded { config, warnings, files })
 }
 
 fn read(root: &Table) -> Result<Config, Fault> {

@@ -7,7 +7,7 @@ use super::redis::{read_login, read_tls};
 use super::table::Table;
 use super::url::{Url, host_and_port};
 use super::value::Value;
-use crate::config::{Origin, OriginKind, Secret};
+use crate::config::{Changes, Origin, OriginKind, Secret};
 
 /// From one request in a quarter of an hour, which keeps the gap between two a sane duration, to no real limit.
 const RATES: std::ops::Range<f64> = 0.001..1e9;
@@ -51,6 +51,18 @@ fn read(name: &Value, table: &Table) -> Result<Origin, Fault> {
             .transpose()?,
         breaker_failures: table.value("breaker_failures")?.integer()?,
         breaker_cooldown: table.value("breaker_cooldown")?.duration()?,
+        changes: read_changes(&table.table("changes")?)?,
+    })
+}
+
+fn read_changes(table: &Table) -> Result<Changes, Fault> {
+    let login = read_login(table, "")?;
+    Ok(Changes {
+        url: table.has("url").then(|| read_url(table)).transpose()?.map(|(_, url)| Secret::new(url)),
+        username: login.username,
+        password: login.password.map(Secret::new),
+        slot: table.value("slot")?.text().to_owned(),
+        publication: table.value("publication")?.text().to_owned(),
     })
 }
 

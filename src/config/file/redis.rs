@@ -146,11 +146,17 @@ pub fn read_tls(table: &Table) -> Result<ClientTls, Fault> {
         (None, Some(_)) => return Err(table.fault_at("key_file", "`key_file` needs `cert_file`")),
         (cert, key) => cert.zip(key),
     };
+    let verify = table.value("verify")?.flag()?;
+    if !verify {
+        table.warn(
+            table.fault_at("verify", "the server's certificate is not checked, since `verify` is false"),
+        );
+    }
     let server_name = table.optional("server_name")?;
     if let Some(name) = &server_name {
         rustls::pki_types::ServerName::try_from(name.text())
             .map_err(|_| name.expected("a host name, without a port"))?;
     }
     let server_name = server_name.map(|name| name.text().to_owned());
-    Ok(ClientTls { ca_file: table.optional_file("ca_file")?, identity, server_name })
+    Ok(ClientTls { ca_file: table.optional_file("ca_file")?, identity, server_name, verify })
 }

@@ -1,13 +1,17 @@
 //! `[[rules]]`.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
 
 use super::fault::Fault;
 use super::origin::read_name;
 use super::table::Table;
 use super::value::Value;
-use super::{http, query, shadow};
-use crate::config::{JsonStyle, Origin, OriginKind, Pattern, Policy, Request, Rule, StaleFor, Strategy};
+use super::{http, invalidate, query, shadow};
+use crate::config::{
+    FilledBy, JsonStyle, Origin, OriginKind, Pattern, Policy, Request, Rule, StaleFor, Strategy,
+};
 
 const HTTP_KEYS: &[&str] = &["path", "method", "body", "json_pointer"];
 const SQL_KEYS: &[&str] = &["query", "params", "shape", "batch_query", "batch_key", "warm_query"];
@@ -33,24 +37,61 @@ pub fn read_all(root: &Table, origins: &[Origin], key_prefix: &str) -> Result<Ve
 fn read(table: &Table, origins: &[Origin], key_prefix: &str) -> Result<Rule, Fault> {
     let name = read_name(&table.value("name")?)?;
     let pattern = read_pattern(table, key_prefix)?;
+    let (filled_by, policy) = match table.value("filled_by")?.choice()? {
+        "client" => read_client(table)?,
+        _ => read_loader(table, &pattern, origins)?,
+    };
+    let db = table.value("db")?.integer()?;
+    let mut rule = Rule { name, pattern, db, filled_by, policy, invalidate: Vec::new() };
+    rule.invalidate = invalidate::read_all(table, &rule, origins)?;
+    Ok(rule)
+}
+
+fn read_client(table: &Table) -> Result<(FilledBy, Policy), Fault> {
+    let why = "does not apply when `filled_by` is \"client\": the application builds and stores the value";
+    let policy_keys = [
+        "origin",
+        "ttl",
+        "strategy",
+        "stale_for",
+        "jitter",
+        "absent_ttl",
+        "absent",
+        "format",
+        "on_error",
+        "settle",
+        "json",
+    ];
+    table.forbid(&[&policy_keys, HTTP_KEYS, SQL_KEYS].concat(), why)?;
+    let policy = Policy {
+        jitter: 0.0,
+        absent_ttl: Duration::ZERO,
+        ..read_policy(table, Duration::ZERO, TimeZone::UTC)?
+    };
+    Ok((FilledBy::Client { fill_timeout: table.value("fill_timeout")?.duration()? }, policy))
+}
+
+fn read_loader(table: &Table, pattern: &Pattern, origins: &[Origin]) -> Result<(FilledBy, Policy), Fault> {
+    table.forbid(&["fill_timeout"], "applies only when `filled_by` is \"client\"")?;
     let origin = find_origin(&table.value("origin")?, origins)?;
     let json_table = table.table("json")?;
     let json = read_json(&json_table)?;
-    let policy = read_policy(table, json.time_zone.clone().unwrap_or(TimeZone::UTC))?;
+    let policy =
+        read_policy(table, table.value("ttl")?.duration()?, json.time_zone.clone().unwrap_or(TimeZone::UTC))?;
     let mismatch =
         |kind: &str| format!("applies only to {kind} origins, and `{}` is not one", origins[origin].name);
     let request = match origins[origin].kind {
         OriginKind::Http => {
             table.forbid(SQL_KEYS, &mismatch("SQL"))?;
             json_table.forbid(&["names", "nulls", "times"], &mismatch("SQL"))?;
-            Request::Http(http::read(table, &pattern, &origins[origin])?)
+            Request::Http(http::read(table, pattern, &origins[origin])?)
         }
         kind => {
             table.forbid(HTTP_KEYS, &mismatch("HTTP"))?;
-            Request::Sql(query::read(table, &pattern, kind, json)?)
+            Request::Sql(query::read(table, pattern, kind, json)?)
         }
     };
-    Ok(Rule { name, pattern, db: table.value("db")?.integer()?, origin, request, policy })
+    Ok((FilledBy::Loader { origin, request }, policy))
 }
 
 fn read_pattern(table: &Table, key_prefix: &str) -> Result<Pattern, Fault> {
@@ -71,7 +112,7 @@ fn read_pattern(table: &Table, key_prefix: &str) -> Result<Pattern, Fault> {
     Ok(pattern)
 }
 
-fn find_origin(value: &Value, origins: &[Origin]) -> Result<usize, Fault> {
+pub fn find_origin(value: &Value, origins: &[Origin]) -> Result<usize, Fault> {
     origins.iter().position(|origin| origin.name == value.text()).ok_or_else(|| {
         value
             .expected("the name of an origin")
@@ -95,9 +136,8 @@ fn read_json(table: &Table) -> Result<JsonStyle, Fault> {
     })
 }
 
-fn read_policy(table: &Table, time_zone: TimeZone) -> Result<Policy, Fault> {
+fn read_policy(table: &Table, ttl: Duration, time_zone: TimeZone) -> Result<Policy, Fault> {
     let logical = table.value("strategy")?.choice()? == "logical";
-    let ttl = table.value("ttl")?.duration()?;
     let stale_for = match table.optional("stale_for")? {
         Some(value) if value.is("forever") => Some(StaleFor::Forever),
         Some(value) => {

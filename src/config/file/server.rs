@@ -36,7 +36,7 @@ pub fn read_log(table: &Table) -> Result<Log, Fault> {
     let level = table.value("level")?;
     let level =
         if level.is("warning") { Level::WARN } else { level.choice()?.parse().unwrap_or(Level::INFO) };
-    Ok(Log { json: table.value("format")?.choice()? == "json", level })
+    Ok(Log { json: table.value("format")?.choice()? == "json", level, keys: table.value("keys")?.flag()? })
 }
 
 pub fn add_listener(listeners: &mut Vec<Listen>, text: &str, folder: &Path) -> Result<(), String> {

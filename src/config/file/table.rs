@@ -19,11 +19,16 @@ pub struct Context<'a> {
     text: &'a str,
     folder: &'a Path,
     warnings: RefCell<Vec<Fault>>,
+    files: RefCell<Vec<PathBuf>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(host: &'a dyn Host, text: &'a str, folder: &'a Path) -> Self {
-        Self { host, text, folder, warnings: RefCell::default() }
+        Self { host, text, folder, warnings: RefCell::default(), files: RefCell::default() }
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.files.take()
     }
 
     pub fn into_warnings(self) -> Vec<Fault> {
@@ -121,6 +126,7 @@ impl<'a> Table<'a> {
     pub fn file(&self, value: &Value) -> Result<PathBuf, Fault> {
         let path = self.resolve(value.text());
         self.check_file(&path).map_err(|cause| value.fault(cause))?;
+        self.context.files.borrow_mut().push(path.clone());
         Ok(path)
     }
 
@@ -136,8 +142,7 @@ impl<'a> Table<'a> {
     pub fn password(&self, name: &str) -> Result<Option<String>, Fault> {
         match (self.optional(name)?, self.optional(&format!("{name}_file"))?) {
             (Some(_), Some(file)) => Err(file.fault(format!("give `{name}` or `{name}_file`, not both"))),
-            (None, Some(file)) => match variables::read_secret(self.context.host, &self.resolve(file.text()))
-            {
+            (None, Some(file)) => match variables::read_secret(self.context.host, &self.file(&file)?) {
                 Ok(text) if text.is_empty() => Err(file.fault("the password file is empty")),
                 text => text.map(Some).map_err(|error| file.fault(error.to_string())),
             },

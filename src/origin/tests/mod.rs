@@ -51,7 +51,8 @@ impl Rig {
     fn of(config: &Config, rule: usize) -> Self {
         let metrics = Metrics::new();
         let origin = Origin::new(&config.origins[0], &metrics).unwrap();
-        Self { loader: Loader::new(origin.clone(), &config.rules[rule], &metrics), origin, metrics }
+        let rule = &config.rules[rule];
+        Self { loader: Loader::new(origin.clone(), rule, rule.request().unwrap(), &metrics), origin, metrics }
     }
 
     async fn load(&self, key: &str) -> Result<Option<String>, LoadError> {

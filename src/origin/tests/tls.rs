@@ -11,7 +11,7 @@ fn certificates() -> tempfile::TempDir {
 
 fn trusting(folder: &Path, identify: bool) -> ClientTls {
     let identity = identify.then(|| (folder.join("client.pem"), folder.join("client.key")));
-    ClientTls { ca_file: Some(folder.join("ca.pem")), identity, server_name: None }
+    ClientTls { ca_file: Some(folder.join("ca.pem")), identity, ..ClientTls::default() }
 }
 
 #[tokio::test]

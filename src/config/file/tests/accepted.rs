@@ -10,7 +10,7 @@ fn redis(lines: &str) -> Redis {
 }
 
 fn sql(text: &str) -> SqlRequest {
-    let Request::Sql(request) = config(text).rules.remove(0).request else { panic!("not SQL") };
+    let Some(Request::Sql(request)) = config(text).rules[0].request().cloned() else { panic!("not SQL") };
     request
 }
 
@@ -106,7 +106,7 @@ fn files_are_found_beside_the_configuration() {
         "herdgate.toml",
         b"redis.password_file = 'secret'\norigins.a.url = 'sqlite://a.db'\norigins.b.url = 'mysql://u:${file:secret}@h'",
     );
-    let Loaded { config, warnings } = Config::load(&folder.path().join("herdgate.toml")).unwrap();
+    let Loaded { config, warnings, .. } = Config::load(&folder.path().join("herdgate.toml")).unwrap();
     assert_eq!((config.redis.credentials.unwrap().password.expose(), warnings.len()), (" s3 ", 0));
     assert_eq!(Path::new(config.origins[0].url.expose()), folder.path().join("a.db"));
     assert_eq!(config.origins[1].url.expose(), "mysql://u:%20s3%20@h");
