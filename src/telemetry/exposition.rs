@@ -4,13 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, prometheus_text};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text,
+};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::{BreakerState, LoadResult, Metrics, OriginMetrics, Outcome, RuleMetrics};
+use super::{
+    BreakerState, ChangeMetrics, ClearCause, Latencies, LoadResult, Metrics, OriginMetrics, Outcome,
+    RuleMetrics, StoreFailure,
+};
 
 /// A name, its help text and where to find its value in a `T`.
 type Definition<T> = (&'static str, &'static str, fn(&T) -> &dyn EncodeMetric);
@@ -26,16 +31,32 @@ const PROCESS: &[Definition<Metrics>] = &[
     ("near_entries", "Values in the near cache.", |m| &m.near_entries),
     ("near_invalidations", "Invalidations applied to the near cache.", |m| &m.near_invalidations),
     ("merged_reads", "GETs answered by an identical GET in the same batch.", |m| &m.merged_reads),
+    ("resent_reads", "Reads sent again after a shared connection was lost.", |m| &m.resent_reads),
     ("redirects", "MOVED and ASK replies followed.", |m| &m.redirects),
     ("reloads", "Configuration reloads applied.", |m| &m.reloads),
     ("reload_failures", "Configuration reloads refused.", |m| &m.reload_failures),
 ];
 
 const PER_RULE: &[Definition<RuleMetrics>] = &[
-    ("waiters", "Readers waiting for a load.", |m| &m.waiters),
+    ("waiters", "Readers waiting for a load or a build.", |m| &m.waiters),
     ("lease_takeovers", "Leases taken over from a holder that stopped renewing.", |m| &m.takeovers),
     ("refused_stores", "Loaded values that were not stored.", |m| &m.refused_stores),
     ("revocations", "Writes to matching keys, each revoking any load in flight.", |m| &m.revocations),
+];
+
+const PER_CLIENT_FILLED_RULE: &[Definition<RuleMetrics>] = &[
+    ("builds", "Readers that were given a miss so as to build the value for all.", |m| &m.builds),
+    ("build_timeouts", "Builds whose key was not written within fill_timeout.", |m| &m.build_timeouts),
+    ("fill_paused", "1 while the rule makes no reader wait, as its builds keep timing out.", |m| {
+        &m.fill_paused
+    }),
+];
+
+const PER_CHANGE_LOG: &[Definition<ChangeMetrics>] = &[
+    ("changes_reading", "1 on the proxy that reads the origin's change log.", |m| &m.reading),
+    ("changes_lag_seconds", "Time from the latest commit to its invalidation.", |m| &m.lag_seconds),
+    ("changes_rows", "Row changes read from the log.", |m| &m.rows),
+    ("changes_keys_invalidated", "Keys invalidated for those changes.", |m| &m.keys_invalidated),
 ];
 
 const PER_ORIGIN: &[Definition<OriginMetrics>] = &[
@@ -56,80 +77,121 @@ impl Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (rules, origins) = (self.rules(), self.origins());
         for (name, help, find) in PROCESS {
             let metric = find(self);
             metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)?;
         }
-        encode_each(&mut encoder, PER_RULE, "rule", &rules)?;
-        encode_each(&mut encoder, PER_ORIGIN, "origin", &origins)?;
+        let rules = self.rules();
+        let (client_filled, loading): (Vec<_>, Vec<_>) =
+            rules.iter().cloned().partition(|(_, rule)| rule.is_client_filled());
+        encode_rules(Group { encoder: &mut encoder, label: "rule", members: &rules })?;
+        encode_loads(Group { encoder: &mut encoder, label: "rule", members: &loading })?;
+        encode_builds(Group { encoder: &mut encoder, label: "rule", members: &client_filled })?;
+        encode_origins(Group { encoder: &mut encoder, label: "origin", members: &self.origins() })?;
+        encode_change_logs(Group { encoder: &mut encoder, label: "origin", members: &self.change_logs() })
+    }
+}
 
-        let reads = rules.iter().flat_map(|(name, rule)| {
-            Outcome::ALL
-                .map(|it| ([("rule", &**name), ("outcome", it.label())], ConstCounter::new(rule.reads(it))))
-        });
-        encode_family(&mut encoder, "reads", "Reads of matching keys, by how each was answered.", reads)?;
+fn encode_rules(mut rules: Group<RuleMetrics>) -> fmt::Result {
+    rules.plain(PER_RULE)?;
+    rules.split("reads", "Reads of matching keys, by how each was answered.", "outcome", |rule| {
+        Outcome::ALL.map(|it| (it.label(), ConstCounter::new(rule.reads(it))))
+    })?;
+    rules.split("store_failures", "Leases and values that Redis would not take.", "cause", |rule| {
+        StoreFailure::ALL.map(|it| (it.label(), ConstCounter::new(rule.store_failures(it))))
+    })
+}
 
-        let loads = rules.iter().flat_map(|(name, rule)| {
-            LoadResult::ALL
-                .map(|it| ([("rule", &**name), ("result", it.label())], ConstCounter::new(rule.loads(it))))
-        });
-        encode_family(&mut encoder, "loads", "Keys fetched from the origin.", loads)?;
+fn encode_loads(mut rules: Group<RuleMetrics>) -> fmt::Result {
+    rules.split("loads", "Keys fetched from the origin.", "result", |rule| {
+        LoadResult::ALL.map(|it| (it.label(), ConstCounter::new(rule.loads(it))))
+    })?;
+    rules.histogram("load_seconds", "Time a load took.", RuleMetrics::load_times)
+}
 
-        let breakers = origins.iter().flat_map(|(name, origin)| {
-            let now = origin.breaker();
-            BreakerState::ALL.map(|it| {
-                ([("origin", &**name), ("state", it.label())], ConstGauge::new(i64::from(it == now)))
+fn encode_builds(mut rules: Group<RuleMetrics>) -> fmt::Result {
+    rules.plain(PER_CLIENT_FILLED_RULE)?;
+    let help = "Reads that missed and were answered by another reader's build.";
+    rules.family("builds_avoided", help, MetricType::Counter, |rule, label, family| {
+        ConstCounter::new(rule.builds_avoided()).encode(family.encode_family(&[label])?)
+    })?;
+    rules.histogram("build_seconds", "Time from a miss to the write of its key.", RuleMetrics::build_times)
+}
+
+fn encode_origins(mut origins: Group<OriginMetrics>) -> fmt::Result {
+    origins.plain(PER_ORIGIN)?;
+    origins.split("origin_breaker", "1 for the circuit breaker's present state.", "state", |origin| {
+        let now = origin.breaker();
+        BreakerState::ALL.map(|it| (it.label(), ConstGauge::new(i64::from(it == now))))
+    })
+}
+
+fn encode_change_logs(mut logs: Group<ChangeMetrics>) -> fmt::Result {
+    logs.plain(PER_CHANGE_LOG)?;
+    logs.split("changes_clearings", "Rules cleared in place of single keys.", "cause", |log| {
+        ClearCause::ALL.map(|it| (it.label(), ConstCounter::new(log.clearings(it))))
+    })
+}
+
+/// Writes metrics that have a series for each member, such as each rule. With no members it writes nothing.
+struct Group<'a, 'b, T> {
+    encoder: &'a mut DescriptorEncoder<'b>,
+    /// The label that holds a member's name.
+    label: &'static str,
+    members: &'a [(String, Arc<T>)],
+}
+
+impl<T> Group<'_, '_, T> {
+    fn plain(&mut self, definitions: &[Definition<T>]) -> fmt::Result {
+        let Some((_, first)) = self.members.first() else { return Ok(()) };
+        definitions.iter().try_for_each(|(name, help, find)| {
+            self.family(name, help, find(first).metric_type(), |member, label, family| {
+                find(member).encode(family.encode_family(&[label])?)
             })
-        });
-        encode_family(
-            &mut encoder,
-            "origin_breaker",
-            "1 for the circuit breaker's present state.",
-            breakers,
-        )?;
+        })
+    }
 
-        let mut family =
-            encoder.encode_descriptor("load_seconds", "Time a load took.", None, MetricType::Histogram)?;
-        for (name, rule) in &rules {
-            let times = rule.latencies();
-            family.encode_family(&[("rule", &**name)])?.encode_histogram::<NoLabelSet>(
+    /// Writes a metric that a second label, `by`, splits into several series for each member.
+    fn split<M: EncodeMetric, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        by: &str,
+        series: fn(&T) -> [(&'static str, M); N],
+    ) -> fmt::Result {
+        let Some((_, first)) = self.members.first() else { return Ok(()) };
+        self.family(name, help, series(first)[0].1.metric_type(), |member, label, family| {
+            series(member)
+                .iter()
+                .try_for_each(|(value, metric)| metric.encode(family.encode_family(&[label, (by, *value)])?))
+        })
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, find: fn(&T) -> Latencies) -> fmt::Result {
+        self.family(name, help, MetricType::Histogram, |member, label, family| {
+            let times = find(member);
+            family.encode_family(&[label])?.encode_histogram::<NoLabelSet>(
                 times.sum().as_secs_f64(),
                 times.count(),
                 &times.buckets(),
                 None,
-            )?;
-        }
-        Ok(())
+            )
+        })
     }
-}
 
-fn encode_each<T>(
-    encoder: &mut DescriptorEncoder,
-    definitions: &[Definition<T>],
-    label: &str,
-    members: &[(String, Arc<T>)],
-) -> fmt::Result {
-    let Some((_, first)) = members.first() else { return Ok(()) };
-    for (name, help, find) in definitions {
-        let mut family = encoder.encode_descriptor(name, help, None, find(first).metric_type())?;
-        for (member, metrics) in members {
-            find(metrics).encode(family.encode_family(&[(label, &**member)])?)?;
+    fn family(
+        &mut self,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        encode: impl Fn(&T, (&str, &str), &mut MetricEncoder) -> fmt::Result,
+    ) -> fmt::Result {
+        if self.members.is_empty() {
+            return Ok(());
         }
+        let mut family = self.encoder.encode_descriptor(name, help, None, kind)?;
+        self.members.iter().try_for_each(|(name, member)| encode(member, (self.label, name), &mut family))
     }
-    Ok(())
-}
-
-fn encode_family<'a>(
-    encoder: &mut DescriptorEncoder,
-    name: &str,
-    help: &str,
-    series: impl Iterator<Item = ([(&'a str, &'a str); 2], impl EncodeMetric)>,
-) -> fmt::Result {
-    let series: Vec<_> = series.collect();
-    let Some((_, first)) = series.first() else { return Ok(()) };
-    let mut family = encoder.encode_descriptor(name, help, None, first.metric_type())?;
-    series.iter().try_for_each(|(labels, metric)| metric.encode(family.encode_family(labels)?))
 }
 
 #[cfg(test)]
@@ -168,12 +230,41 @@ mod tests {
     }
 
     #[test]
+    fn builds_change_logs_and_store_failures_have_their_series() {
+        let metrics = Metrics::new();
+        let (pages, log) = (metrics.rule("pages"), metrics.changes("db"));
+        pages.set_client_filled(true);
+        pages.read(Outcome::Coalesced, b"k");
+        pages.built(Duration::from_millis(500));
+        metrics.rule("shop").store_failed(StoreFailure::Full);
+        log.reading.set(1);
+        log.set_lag(Duration::from_millis(250));
+        log.cleared(ClearCause::Truncate);
+        let text = metrics.encode();
+        for line in [
+            r#"herdgate_builds_avoided_total{rule="pages"} 1"#,
+            r#"herdgate_build_seconds_sum{rule="pages"} 0.5"#,
+            r#"herdgate_store_failures_total{rule="shop",cause="full"} 1"#,
+            r#"herdgate_changes_reading{origin="db"} 1"#,
+            r#"herdgate_changes_lag_seconds{origin="db"} 0.25"#,
+            r#"herdgate_changes_clearings_total{origin="db",cause="truncate"} 1"#,
+        ] {
+            assert!(text.lines().any(|other| other == line), "{line} is not in\n{text}");
+        }
+        assert!(
+            !text.contains(r#"builds_total{rule="shop""#) && !text.contains(r#"loads_total{rule="pages""#)
+        );
+    }
+
+    #[test]
     fn a_reload_keeps_the_counts_of_what_remains() {
         let metrics = Metrics::new();
         metrics.rule("kept").read(Outcome::Near, b"k");
         metrics.rule("gone");
         metrics.origin("gone");
+        metrics.changes("gone");
         metrics.retain(&["kept"], &[]);
+        metrics.retain_changes(&[]);
         assert_eq!(metrics.rule("kept").reads(Outcome::Near), 1);
         assert!(!metrics.encode().contains("gone"));
     }

@@ -1,4 +1,4 @@
-//! A histogram of load times that, unlike the Prometheus client's, can be read back and subtracted.
+//! A histogram of load or build times that, unlike the Prometheus client's, can be read back and subtracted.
 
 use std::time::Duration;
 

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::Latencies;
 use super::hot_keys::HotKeys;
+use super::read_counts::ReadCounts;
+use super::{BreakerState, ClearCause, Latencies, LoadResult, Outcome, StoreFailure};
 
 #[derive(Debug, Default)]
 pub struct Metrics {
@@ -23,11 +25,13 @@ pub struct Metrics {
     pub near_entries: Gauge,
     pub near_invalidations: Counter,
     pub merged_reads: Counter,
+    pub resent_reads: Counter,
     pub redirects: Counter,
     pub reloads: Counter,
     pub reload_failures: Counter,
     rules: Named<RuleMetrics>,
     origins: Named<OriginMetrics>,
+    change_logs: Named<ChangeMetrics>,
 }
 
 #[derive(Debug, Default)]
@@ -36,10 +40,16 @@ pub struct RuleMetrics {
     pub takeovers: Counter,
     pub refused_stores: Counter,
     pub revocations: Counter,
+    pub builds: Counter,
+    pub build_timeouts: Counter,
+    pub fill_paused: Gauge,
     pub hot_keys: HotKeys,
-    reads: [Counter; Outcome::ALL.len()],
+    client_filled: AtomicBool,
+    reads: ReadCounts,
     loads: [Counter; LoadResult::ALL.len()],
-    latencies: Mutex<Latencies>,
+    store_failures: [Counter; StoreFailure::ALL.len()],
+    load_times: Mutex<Latencies>,
+    build_times: Mutex<Latencies>,
 }
 
 #[derive(Debug, Default)]
@@ -50,31 +60,14 @@ pub struct OriginMetrics {
     breaker: Mutex<BreakerState>,
 }
 
-/// How a read of a matching key was answered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
-    Hit,
-    Near,
-    Stale,
-    Loaded,
-    Coalesced,
-    Absent,
-    Error,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LoadResult {
-    Value,
-    Absent,
-    Error,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum BreakerState {
-    #[default]
-    Closed,
-    Open,
-    HalfOpen,
+/// The reading of one origin's change log.
+#[derive(Debug, Default)]
+pub struct ChangeMetrics {
+    pub reading: Gauge,
+    pub rows: Counter,
+    pub keys_invalidated: Counter,
+    pub(super) lag_seconds: Gauge<f64, AtomicU64>,
+    clearings: [Counter; ClearCause::ALL.len()],
 }
 
 impl Metrics {
@@ -91,10 +84,19 @@ impl Metrics {
         self.origins.get(name)
     }
 
+    pub fn changes(&self, origin: &str) -> Arc<ChangeMetrics> {
+        self.change_logs.get(origin)
+    }
+
     /// Forgets the rules and origins that a reload removed.
     pub fn retain(&self, rule_names: &[&str], origin_names: &[&str]) {
         self.rules.retain(rule_names);
         self.origins.retain(origin_names);
+    }
+
+    /// Forgets the change logs that no rule follows after a reload.
+    pub fn retain_changes(&self, origin_names: &[&str]) {
+        self.change_logs.retain(origin_names);
     }
 
     pub fn rules(&self) -> Vec<(String, Arc<RuleMetrics>)> {
@@ -104,29 +106,64 @@ impl Metrics {
     pub fn origins(&self) -> Vec<(String, Arc<OriginMetrics>)> {
         self.origins.all()
     }
+
+    pub fn change_logs(&self) -> Vec<(String, Arc<ChangeMetrics>)> {
+        self.change_logs.all()
+    }
 }
 
 impl RuleMetrics {
     #[inline]
     pub fn read(&self, outcome: Outcome, key: &[u8]) {
-        self.hot_keys.offer(self.reads[outcome as usize].inc(), key);
+        self.hot_keys.offer(self.reads.add(outcome), key);
     }
 
     pub fn load(&self, result: LoadResult, took: Duration) {
         self.loads[result as usize].inc();
-        self.latencies.lock().record(took);
+        self.load_times.lock().record(took);
+    }
+
+    /// Records the time from a reader's miss to the write of its key.
+    pub fn built(&self, took: Duration) {
+        self.build_times.lock().record(took);
+    }
+
+    pub fn store_failed(&self, cause: StoreFailure) {
+        self.store_failures[cause as usize].inc();
+    }
+
+    /// Chooses whether the rule reports builds or loads.
+    pub fn set_client_filled(&self, client_filled: bool) {
+        self.client_filled.store(client_filled, Relaxed);
+    }
+
+    pub fn is_client_filled(&self) -> bool {
+        self.client_filled.load(Relaxed)
     }
 
     pub fn reads(&self, outcome: Outcome) -> u64 {
-        self.reads[outcome as usize].get()
+        self.reads.total(outcome)
     }
 
     pub fn loads(&self, result: LoadResult) -> u64 {
         self.loads[result as usize].get()
     }
 
-    pub fn latencies(&self) -> Latencies {
-        *self.latencies.lock()
+    /// Without the proxy, each reader that got another's value would have built its own.
+    pub fn builds_avoided(&self) -> u64 {
+        self.reads(Outcome::Coalesced)
+    }
+
+    pub fn store_failures(&self, cause: StoreFailure) -> u64 {
+        self.store_failures[cause as usize].get()
+    }
+
+    pub fn load_times(&self) -> Latencies {
+        *self.load_times.lock()
+    }
+
+    pub fn build_times(&self) -> Latencies {
+        *self.build_times.lock()
     }
 }
 
@@ -140,44 +177,21 @@ impl OriginMetrics {
     }
 }
 
-impl Outcome {
-    pub const ALL: [Self; 7] =
-        [Self::Hit, Self::Near, Self::Stale, Self::Loaded, Self::Coalesced, Self::Absent, Self::Error];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Hit => "hit",
-            Self::Near => "near",
-            Self::Stale => "stale",
-            Self::Loaded => "loaded",
-            Self::Coalesced => "coalesced",
-            Self::Absent => "absent",
-            Self::Error => "error",
-        }
+impl ChangeMetrics {
+    pub fn set_lag(&self, lag: Duration) {
+        self.lag_seconds.set(lag.as_secs_f64());
     }
-}
 
-impl LoadResult {
-    pub const ALL: [Self; 3] = [Self::Value, Self::Absent, Self::Error];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Value => "value",
-            Self::Absent => "absent",
-            Self::Error => "error",
-        }
+    pub fn cleared(&self, cause: ClearCause) {
+        self.clearings[cause as usize].inc();
     }
-}
 
-impl BreakerState {
-    pub const ALL: [Self; 3] = [Self::Closed, Self::Open, Self::HalfOpen];
+    pub fn lag_seconds(&self) -> f64 {
+        self.lag_seconds.get()
+    }
 
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::Open => "open",
-            Self::HalfOpen => "half_open",
-        }
+    pub fn clearings(&self, cause: ClearCause) -> u64 {
+        self.clearings[cause as usize].get()
     }
 }
 

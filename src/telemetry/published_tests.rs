@@ -11,7 +11,9 @@ fn read(path: &str) -> String {
 fn exposition() -> String {
     let metrics = Metrics::new();
     metrics.rule("shop");
+    metrics.rule("pages").set_client_filled(true);
     metrics.origin("db");
+    metrics.changes("db");
     metrics.encode()
 }
 

@@ -76,7 +76,7 @@ impl Counts {
                 .sum(),
             failed_reads: reads[Outcome::Error as usize],
             failed_loads: rule.loads(LoadResult::Error),
-            loads: rule.latencies(),
+            loads: rule.load_times(),
         }
     }
 
