@@ -7,7 +7,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} cannot reach Redis, so its clients get errors."
+          summary: "{{ $labels.instance }} cannot reach Redis, so it closes its clients' connections."
 
       - alert: HerdgateReadsFailing
         expr: |
@@ -18,6 +18,23 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of reads of rule {{ $labels.rule }} fail."
+
+      # Readers are still answered, so nothing else shows this until the origin is overloaded.
+      - alert: HerdgateNothingStored
+        expr: sum by (job, rule, cause) (rate(herdgate_store_failures_total[2m])) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Redis stores nothing for rule {{ $labels.rule }} ({{ $labels.cause }}), so every miss reaches the origin."
+
+      - alert: HerdgateRedisIsReplica
+        expr: herdgate_redis_replica == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} is connected to a replica, which stores nothing."
 
       # Readers may notice nothing yet: old values are served until stale_for runs out.
       - alert: HerdgateLoadsFailing
@@ -61,6 +78,51 @@ groups:
           severity: warning
         annotations:
           summary: "Proxies keep dying or stalling for longer than lease_ttl while loading {{ $labels.rule }}."
+
+      # Some time-outs are normal: an application writes nothing for a row that does not exist.
+      - alert: HerdgateBuildsTimingOut
+        expr: |
+          sum by (job, rule) (rate(herdgate_build_timeouts_total[5m]))
+            / sum by (job, rule) (rate(herdgate_builds_total[5m])) > 0.25
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of builds of rule {{ $labels.rule }} outlast fill_timeout."
+
+      # A paused rule tries again from time to time, so look over a range.
+      - alert: HerdgateFillPaused
+        expr: max by (job, rule) (max_over_time(herdgate_fill_paused[5m])) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Rule {{ $labels.rule }} keeps letting herds through, as its builds time out. The log says more."
+
+      - alert: HerdgateChangeLogUnread
+        expr: max by (job, origin) (herdgate_changes_reading) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No proxy reads the change log of {{ $labels.origin }}, so values stay stale until their ttl."
+
+      - alert: HerdgateChangeLogBehind
+        expr: max by (job, origin) (herdgate_changes_lag_seconds) > 10
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Invalidation is {{ $value | humanizeDuration }} behind the commits of {{ $labels.origin }}."
+
+      # One clearing, as after a migration, is expected.
+      - alert: HerdgateRulesKeepBeingCleared
+        expr: sum by (job, origin, cause) (increase(herdgate_changes_clearings_total{cause!="whole_rule"}[10m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Changes in {{ $labels.origin }} keep clearing whole rules ({{ $labels.cause }})."
 
       - alert: HerdgateClientsRefused
         expr: increase(herdgate_clients_refused_total[5m]) > 0

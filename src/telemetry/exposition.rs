@@ -26,6 +26,7 @@ const PROCESS: &[Definition<Metrics>] = &[
     ("clients_refused", "Client connections refused.", |m| &m.clients_refused),
     ("redis_connections", "Connections to Redis that carry clients' commands.", |m| &m.redis_connections),
     ("redis_up", "1 while Redis answers.", |m| &m.redis_up),
+    ("redis_replica", "1 while the proxy's Redis is a replica, which stores nothing.", |m| &m.redis_replica),
     ("near_live", "1 while the near cache's invalidation feed is trusted.", |m| &m.near_live),
     ("near_bytes", "Size of the near cache.", |m| &m.near_bytes),
     ("near_entries", "Values in the near cache.", |m| &m.near_entries),
@@ -54,7 +55,7 @@ const PER_CLIENT_FILLED_RULE: &[Definition<RuleMetrics>] = &[
 
 const PER_CHANGE_LOG: &[Definition<ChangeMetrics>] = &[
     ("changes_reading", "1 on the proxy that reads the origin's change log.", |m| &m.reading),
-    ("changes_lag_seconds", "Time from the latest commit to its invalidation.", |m| &m.lag_seconds),
+    ("changes_lag_seconds", "Age of the oldest commit not yet invalidated.", |m| &m.lag_seconds),
     ("changes_rows", "Row changes read from the log.", |m| &m.rows),
     ("changes_keys_invalidated", "Keys invalidated for those changes.", |m| &m.keys_invalidated),
 ];

@@ -73,12 +73,20 @@ labels! {
         FirstStart = "first_start",
         /// The slot, the log or the saved position was lost, so changes may have been missed.
         LostPosition = "lost_position",
+        /// The new primary may lack deletions that the old one confirmed.
+        RedisFailover = "redis_failover",
         Truncate = "truncate",
         SchemaChange = "schema_change",
         /// A foreign key may have changed rows that the log does not show.
         Cascade = "cascade",
         /// The event does not tell which keys it concerns.
         UnknownKeys = "unknown_keys",
+        /// The log holds a statement in place of the rows that it changed.
+        Statement = "statement",
+        MissingColumn = "missing_column",
+        Undecodable = "undecodable",
+        /// The query that finds a row's keys failed.
+        QueryFailed = "query_failed",
         LargeTransaction = "large_transaction",
         /// The rule's `invalidate` entry asks for it.
         WholeRule = "whole_rule",

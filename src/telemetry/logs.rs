@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tracing::Subscriber;
 use tracing::field::Field;
@@ -14,11 +15,14 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 use super::repeats::{Repeats, WINDOW};
 use crate::config::Log;
 
+static LOGS_KEYS: AtomicBool = AtomicBool::new(true);
+
 /// Sends logs to standard error. Only the first call in a process has an effect.
 pub fn init_logs(log: &Log) {
     let repeats = Repeats::default();
     let colour = takes_colour(&io::stderr());
     if tracing::subscriber::set_global_default(subscriber(log, colour, io::stderr, repeats.clone())).is_ok() {
+        LOGS_KEYS.store(log.keys, Relaxed);
         std::thread::spawn(move || {
             loop {
                 std::thread::sleep(WINDOW);
@@ -26,6 +30,11 @@ pub fn init_logs(log: &Log) {
             }
         });
     }
+}
+
+/// Whether a log line may name a key, as `log.keys` says. Keys can hold personal data.
+pub fn logs_keys() -> bool {
+    LOGS_KEYS.load(Relaxed)
 }
 
 pub fn takes_colour(stream: &impl IsTerminal) -> bool {

@@ -20,6 +20,7 @@ pub struct Metrics {
     pub clients_refused: Counter,
     pub redis_connections: Gauge,
     pub redis_up: Gauge,
+    pub redis_replica: Gauge,
     pub near_live: Gauge,
     pub near_bytes: Gauge,
     pub near_entries: Gauge,

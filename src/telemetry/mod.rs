@@ -13,5 +13,5 @@ mod repeats;
 
 pub use labels::{BreakerState, ClearCause, LoadResult, Outcome, StoreFailure};
 pub use latency::Latencies;
-pub use logs::{init_logs, takes_colour};
+pub use logs::{init_logs, logs_keys, takes_colour};
 pub use metrics::{ChangeMetrics, Metrics, OriginMetrics, RuleMetrics};

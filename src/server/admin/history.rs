@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::telemetry::{Latencies, LoadResult, Metrics, Outcome, RuleMetrics};
+use crate::telemetry::{Latencies, LoadResult, Metrics, Outcome, RuleMetrics, StoreFailure};
 
 /// Fine enough to show a stampede as its own bar.
 pub const STEP: Duration = Duration::from_secs(5);
@@ -31,6 +31,12 @@ pub struct Counts {
     pub failed_reads: u64,
     pub failed_loads: u64,
     pub loads: Latencies,
+    pub builds: u64,
+    pub builds_avoided: u64,
+    pub build_timeouts: u64,
+    pub build_times: Latencies,
+    /// In the order of `StoreFailure::ALL`.
+    pub store_failures: [u64; StoreFailure::ALL.len()],
 }
 
 impl History {
@@ -77,6 +83,11 @@ impl Counts {
             failed_reads: reads[Outcome::Error as usize],
             failed_loads: rule.loads(LoadResult::Error),
             loads: rule.load_times(),
+            builds: rule.builds.get(),
+            builds_avoided: rule.builds_avoided(),
+            build_timeouts: rule.build_timeouts.get(),
+            build_times: rule.build_times(),
+            store_failures: StoreFailure::ALL.map(|cause| rule.store_failures(cause)),
         }
     }
 
@@ -87,6 +98,11 @@ impl Counts {
             failed_reads: self.failed_reads - earlier.failed_reads,
             failed_loads: self.failed_loads - earlier.failed_loads,
             loads: self.loads.since(&earlier.loads),
+            builds: self.builds - earlier.builds,
+            builds_avoided: self.builds_avoided - earlier.builds_avoided,
+            build_timeouts: self.build_timeouts - earlier.build_timeouts,
+            build_times: self.build_times.since(&earlier.build_times),
+            store_failures: std::array::from_fn(|at| self.store_failures[at] - earlier.store_failures[at]),
         }
     }
 
@@ -95,7 +111,7 @@ impl Counts {
     }
 
     /// Answered reads beyond the loads that it took to answer them.
-    pub fn avoided(&self) -> u64 {
+    pub fn loads_avoided(&self) -> u64 {
         (self.reads - self.failed_reads).saturating_sub(self.loads.count().saturating_sub(self.failed_loads))
     }
 }
@@ -116,7 +132,7 @@ mod tests {
         let (all, steps) = history.recent("shop", &rule);
         let reads: Vec<_> = steps.iter().map(|step| step.reads).collect();
         assert_eq!(reads, (41..100).chain([1]).collect::<Vec<_>>());
-        assert_eq!((all.reads, all.avoided()), (4131, 4130));
+        assert_eq!((all.reads, all.loads_avoided()), (4131, 4130));
     }
 
     #[test]

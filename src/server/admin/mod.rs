@@ -3,8 +3,10 @@
 mod chart;
 mod history;
 mod page;
+mod rule_card;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

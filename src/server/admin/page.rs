@@ -1,14 +1,14 @@
 //! The status page: one document with no script, which reloads itself.
 
 use std::fmt::{self, Formatter};
-use std::sync::Arc;
 
-use super::chart::Chart;
-use super::history::{Counts, History, STEP};
-use crate::telemetry::{BreakerState, Metrics, RuleMetrics};
+use super::history::{History, STEP};
+use super::rule_card::RuleCard;
+use super::text::{Text, count, seconds};
+use crate::telemetry::{BreakerState, ClearCause, Metrics};
 
-/// As many rows as are level with the charts beside them.
-const HOT_KEYS: usize = 5;
+/// A change log's lag, in seconds, past which it is shown in red. The shipped alert has the same threshold.
+const LONG_LAG: f64 = 10.0;
 
 pub struct Page<'a> {
     pub metrics: &'a Metrics,
@@ -31,12 +31,13 @@ impl fmt::Display for Page<'_> {
         }
         self.summary(f)?;
         self.origins(f)?;
+        self.change_logs(f)?;
         write!(f, "<h2>Rules, over the last five minutes</h2>")?;
         let rules = self.metrics.rules();
         if rules.is_empty() {
             write!(f, "<section><p>There are no rules: every command is passed through.</p></section>")?;
         }
-        rules.iter().try_for_each(|(name, rule)| self.rule(f, name, rule))?;
+        rules.iter().try_for_each(|(name, rule)| RuleCard::new(name, rule, self.history).fmt(f))?;
         write!(
             f,
             r#"<footer>Version {version} · this proxy only · <a href="metrics">metrics</a></footer></html>"#
@@ -54,10 +55,16 @@ impl Page<'_> {
             }
         };
         let reloads = format!("{} applied, {} refused", metrics.reloads.get(), metrics.reload_failures.get());
+        let redis = match (metrics.redis_up.get(), metrics.redis_replica.get()) {
+            (0, _) => r#"<span class="bad">down</span>"#,
+            (_, 0) => "up",
+            _ => r#"<span class="bad">a replica: nothing is stored</span>"#,
+        };
         let figures = [
-            ("Redis", if metrics.redis_up.get() > 0 { "up" } else { "down" }.to_owned()),
+            ("Redis", redis.to_owned()),
             ("Clients", count(metrics.clients.get() as f64)),
             ("Redis connections", count(metrics.redis_connections.get() as f64)),
+            ("Reads sent again", count(metrics.resent_reads.get() as f64)),
             ("Near cache", near),
             ("Reloads", reloads),
         ];
@@ -92,66 +99,34 @@ impl Page<'_> {
         write!(f, "</table></section>")
     }
 
-    fn rule(&self, f: &mut Formatter<'_>, name: &str, rule: &Arc<RuleMetrics>) -> fmt::Result {
-        let (all, steps) = self.history.recent(name, rule);
-        let [reads, loads, waiting] =
-            [all.reads as f64, all.loads.count() as f64, rule.waiters.get() as f64].map(count);
-        write!(
-            f,
-            "<section><h3>{}</h3><p>Reads {reads} · loads {loads} · waiting now {waiting}",
-            Text(name)
-        )?;
-        for (what, failed) in [("reads", all.failed_reads), ("loads", all.failed_loads)] {
-            if failed > 0 {
-                write!(f, r#" · <span class="bad">failed {what} {}</span>"#, count(failed as f64))?;
-            }
+    fn change_logs(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let logs = self.metrics.change_logs();
+        if logs.is_empty() {
+            return Ok(());
         }
-        let chart = |title, figure: fn(&Counts) -> Option<f64>, format: fn(f64) -> String| Chart {
-            title,
-            headline: figure(&all).map_or("–".to_owned(), format),
-            values: steps.iter().map(figure).collect(),
-            ceiling: None,
-            format,
-        };
-        let hits = Chart { ceiling: Some(1.0), ..chart("Hit ratio", Counts::hit_ratio, percent) };
-        let avoided =
-            chart("Origin loads avoided", |step| (step.reads > 0).then(|| step.avoided() as f64), count);
-        let mut latency = chart("Mean load time", |step| step.loads.mean(), seconds);
-        if let Some(bound) = all.loads.bound_of(0.99) {
-            latency.headline += &format!(" <small>99% within {}</small>", seconds(bound));
+        write!(f, "<h2>Change logs</h2><section><table><tr><th>Origin<th>This proxy<th>Lag")?;
+        write!(f, "<th>Rows changed<th>Keys invalidated<th>Rules cleared")?;
+        for (name, log) in logs {
+            let state =
+                if log.reading.get() > 0 { r#"<span class="good">reading</span>"# } else { "not reading" };
+            let lag = log.lag_seconds();
+            let class = if lag > LONG_LAG { r#" class="bad""# } else { "" };
+            let [rows, keys] = [&log.rows, &log.keys_invalidated].map(|it| count(it.get() as f64));
+            write!(
+                f,
+                "<tr><td>{}<td>{state}<td{class}>{}<td>{rows}<td>{keys}<td>",
+                Text(&name),
+                seconds(lag)
+            )?;
+            let clearings: Vec<_> = ClearCause::ALL
+                .into_iter()
+                .filter(|&cause| log.clearings(cause) > 0)
+                .map(|cause| {
+                    format!("{}: {}", cause.label().replace('_', " "), count(log.clearings(cause) as f64))
+                })
+                .collect();
+            f.write_str(&if clearings.is_empty() { "0".to_owned() } else { clearings.join("<br>") })?;
         }
-        write!(f, r#"</p><div class="panels">{hits}{avoided}{latency}<table><tr><th>Hottest keys<th>Share"#)?;
-        for (key, share) in rule.hot_keys.top(HOT_KEYS) {
-            write!(f, "<tr><td><code>{}</code><td>{}", Text(&key), percent(share))?;
-        }
-        write!(f, "</table></div></section>")
-    }
-}
-
-/// Shows anyone's text as text: markup is escaped, and characters that hide or reorder others are spelt out.
-struct Text<'a>(&'a str);
-
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '&' | '<' | '>' | '"' | '\'' | '\\' => write!(f, "&#{};", u32::from(c)),
-            _ => write!(f, "{}", c.escape_debug()),
-        })
-    }
-}
-
-fn percent(fraction: f64) -> String {
-    format!("{:.1}%", fraction * 100.0)
-}
-
-fn count(number: f64) -> String {
-    indicatif::HumanCount(number as u64).to_string()
-}
-
-fn seconds(time: f64) -> String {
-    match time {
-        1.0.. => format!("{time:.2} s"),
-        0.01.. => format!("{:.0} ms", time * 1000.0),
-        _ => format!("{:.1} ms", time * 1000.0),
+        write!(f, "</table></section>")
     }
 }

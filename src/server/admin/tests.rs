@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
-use crate::telemetry::{BreakerState, LoadResult, Outcome};
+use crate::telemetry::{BreakerState, ClearCause, LoadResult, Outcome, StoreFailure};
 
 async fn start(metrics: &Arc<Metrics>) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -43,6 +43,23 @@ async fn each_route_answers() {
 }
 
 #[tokio::test]
+async fn a_replica_is_shown_at_once_and_a_store_failure_for_five_minutes() {
+    let metrics = Metrics::new();
+    let address = start(&metrics).await;
+    metrics.redis_up.set(1);
+    metrics.redis_replica.set(1);
+    metrics.rule("shop").store_failed(StoreFailure::Denied);
+    let page = ask(address, "GET /").await.1;
+    assert!(page.contains("a replica: nothing is stored") && page.contains("Redis denies"), "{page}");
+
+    time::pause();
+    time::sleep(history::STEP * (history::STEPS as u32 + 2)).await;
+    time::resume();
+    let page = ask(address, "GET /").await.1;
+    assert!(page.contains("<h3>shop</h3>") && !page.contains("Redis denies"), "{page}");
+}
+
+#[tokio::test]
 async fn idle_connections_make_way_for_a_probe_and_then_time_out() {
     let address = start(&Metrics::new()).await;
     let mut idle = Vec::new();
@@ -66,7 +83,7 @@ async fn browse(address: SocketAddr) -> String {
     let mut browser = tokio::process::Command::new(program);
     browser.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server"]);
     browser.args(["--disable-background-networking", "--disable-component-update", "--disable-sync"]);
-    browser.args(["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--window-size=1280,900"]);
+    browser.args(["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--window-size=1280,1300"]);
     // Chromium refuses to start as root with its sandbox on.
     browser.args((profile.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
     browser.args(std::env::var("HERDGATE_SCREENSHOT").map(|path| format!("--screenshot={path}")));
@@ -85,6 +102,8 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
     metrics.origin("shops");
     metrics.origin("<i>api</i>").set_breaker(BreakerState::Open);
     let (shop, odd) = (metrics.rule("shop"), metrics.rule("<i>odd</i>"));
+    let (pages, log) = (metrics.rule("pages"), metrics.changes("shops"));
+    pages.set_client_filled(true);
     time::pause();
     for step in 0..40 {
         (0..70 + step)
@@ -92,11 +111,23 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
         (step..40).for_each(|_| shop.read(Outcome::Coalesced, b"shop:1"));
         shop.read(Outcome::Loaded, b"shop:1");
         shop.load(LoadResult::Value, Duration::from_millis(160 + step % 5 * 20));
+        pages.read(Outcome::Miss, b"page:/");
+        pages.builds.inc();
+        pages.built(Duration::from_millis(400));
+        (0..step).for_each(|_| pages.read(Outcome::Coalesced, b"page:/"));
         time::sleep(history::STEP).await;
     }
     time::resume();
     odd.read(Outcome::Error, "<img src=x>&amp;商店\u{202e}".as_bytes());
     odd.load(LoadResult::Error, Duration::from_secs(3));
+    odd.store_failed(StoreFailure::Full);
+    pages.build_timeouts.inc();
+    pages.fill_paused.set(1);
+    log.reading.set(1);
+    log.rows.inc_by(1500);
+    log.keys_invalidated.inc_by(30);
+    log.set_lag(Duration::from_secs(12));
+    [ClearCause::FirstStart, ClearCause::Truncate].into_iter().for_each(|cause| log.cleared(cause));
 
     let document = browse(address).await;
     for text in [
@@ -109,6 +140,13 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
         "Share</th></tr><tr><td><code>shop:1</code>",
         r"<code>&lt;img src=x&gt;&amp;amp;商店\u{202e}</code>",
         "failed reads 1",
+        "Not stored because Redis is full: 1",
+        "Reads 820 · builds 40",
+        "builds timed out 1",
+        "No reader is made to wait",
+        "Builds avoided<b>780</b>",
+        "Mean build time<b>400 ms",
+        r#">reading</span></td><td class="bad">12.00 s</td><td>1,500</td><td>30</td><td>first start: 1<br>truncate: 1"#,
     ] {
         assert!(document.contains(text), "{text} is not in\n{document}");
     }
