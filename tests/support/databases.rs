@@ -1,4 +1,4 @@
-//! Real PostgreSQL and MariaDB servers on free ports, and SQLite files.
+//! Real PostgreSQL, MariaDB and MySQL servers on free ports, and SQLite files.
 //!
 //! `Database::new(Engine::Postgres)` is an empty database on a server that the test process shares.
 //! A test that stops its server starts its own with `Server::start`.
@@ -19,20 +19,34 @@ use std::time::{Duration, Instant};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 pub const PASSWORD: &str = "hunter2";
-/// PostgreSQL refuses to run as root, so root runs the servers as `nobody`.
+const MYSQL_SERVER: &str = "MYSQL_SERVER";
+/// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65534;
 /// Generous, for a loaded CI machine.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// Runs a server until a line or the end comes on standard input. The end also comes when the tests are killed,
 /// and removes the folder. PostgreSQL's SIGQUIT takes its children with it; MariaDB has none.
-const WATCHDOG: &str = r#"signal=$1; shift; trap '' INT; "$@" & read -r restart
-kill "-$signal" $!; wait; [ -n "$restart" ] || rm -rf "$FOLDER""#;
+const WATCHDOG: &str = r#"signal=$1; shift; trap '' INT; "$@" & echo $! >"$FOLDER/pid"; read -r restart
+kill "-$signal" $!; kill -CONT $!; wait; [ -n "$restart" ] || rm -rf "$FOLDER""#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Engine {
     Postgres,
     Mariadb,
+    /// The program that the variable `MYSQL_SERVER` names, as `scripts/test-conda` sets it.
+    Mysql,
     Sqlite,
+}
+
+impl Engine {
+    /// PostgreSQL and one server of MySQL's protocol, which is MariaDB unless `MYSQL_SERVER` is set.
+    pub fn servers() -> [Self; 2] {
+        [Self::Postgres, Self::mysql_or_mariadb()]
+    }
+
+    pub fn mysql_or_mariadb() -> Self {
+        if std::env::var_os(MYSQL_SERVER).is_some() { Self::Mysql } else { Self::Mariadb }
+    }
 }
 
 pub struct Server {
@@ -41,6 +55,7 @@ pub struct Server {
     pub folder: PathBuf,
     pub port: u16,
     tls: bool,
+    options: Vec<String>,
     watchdog: Mutex<Option<Child>>,
 }
 
@@ -59,7 +74,7 @@ enum Home {
 
 impl Database {
     pub fn new(engine: Engine) -> Self {
-        static SHARED: [OnceLock<Arc<Server>>; 2] = [OnceLock::new(), OnceLock::new()];
+        static SHARED: [OnceLock<Arc<Server>>; 3] = [const { OnceLock::new() }; 3];
         if engine != Engine::Sqlite {
             return SHARED[engine as usize].get_or_init(|| Server::start(engine, true)).create_database();
         }
@@ -119,6 +134,11 @@ impl Database {
 
 impl Server {
     pub fn start(engine: Engine, tls: bool) -> Arc<Self> {
+        Self::start_with(engine, tls, &[])
+    }
+
+    /// `options` follow the usual ones on the server's command line, and so override them.
+    pub fn start_with(engine: Engine, tls: bool, options: &[&str]) -> Arc<Self> {
         let folder = tempfile::tempdir().expect("a temporary folder").keep();
         write_certificates(&folder);
         if is_root() {
@@ -126,17 +146,24 @@ impl Server {
                 chown(path, Some(NOBODY), Some(NOBODY)).expect("a folder for nobody");
             }
         }
-        let server = Self { engine, folder, port: free_port(), tls, watchdog: Mutex::new(None) };
+        let options = options.iter().map(|option| option.to_string()).collect();
+        let server = Self { engine, folder, port: free_port(), tls, options, watchdog: Mutex::new(None) };
         let (installer, options) = match engine {
             Engine::Postgres => (
                 "initdb",
                 "-D data -U root -E UTF8 --no-locale --no-sync --auth-local=trust --auth-host=scram-sha-256",
+            ),
+            Engine::Mysql => (
+                "mysqld",
+                "--no-defaults --initialize-insecure --user=root --datadir=data --auto-generate-certs=OFF --innodb-redo-log-capacity=8M",
             ),
             _ => (
                 "mariadb-install-db",
                 "--no-defaults --datadir=./data --skip-test-db --auth-root-authentication-method=normal --innodb-log-file-size=4M",
             ),
         };
+        let options =
+            options.replace("--datadir=data", &format!("--datadir={}/data", server.folder.display()));
         let output = server.command(program(installer)).args(options.split(' ')).output().expect(installer);
         assert!(output.status.success(), "{installer} failed: {output:?}");
         server.resume();
@@ -157,7 +184,8 @@ impl Server {
             _ => (
                 "mysql",
                 format!(
-                    "CREATE DATABASE {name}; GRANT ALL ON {name}.* TO {name}@'%' IDENTIFIED BY '{PASSWORD}';"
+                    "CREATE DATABASE {name}; CREATE USER {name}@'%' IDENTIFIED BY '{PASSWORD}';
+                     GRANT ALL ON {name}.* TO {name}@'%';"
                 ),
             ),
         };
@@ -171,8 +199,29 @@ impl Server {
         self.end(b"restart\n");
     }
 
+    /// Sends the server a signal such as `STOP` or `CONT`. A stopped server takes connections and never answers.
+    pub fn signal(&self, name: &str) {
+        let script = format!("kill -{name} $(cat pid)");
+        assert!(self.command("sh").args(["-c", &script]).status().expect("sh").success(), "{script}");
+    }
+
+    /// Has PostgreSQL end its sessions and shut down in good order, and waits for that.
+    pub fn stop_fast(&self) {
+        let mut stop = self.command(program("pg_ctl"));
+        let output = stop.args(["stop", "-D", "data", "-m", "fast"]).output().expect("pg_ctl");
+        assert!(output.status.success(), "the server did not shut down: {output:?}");
+        self.stop();
+    }
+
     pub fn resume(&self) {
         let (folder, port) = (self.folder.display(), self.port);
+        let own = match self.engine {
+            // MySQL would otherwise make certificates of its own, and listen on a second, fixed port.
+            Engine::Mysql => {
+                "--user=root --auto-generate-certs=OFF --mysqlx=OFF --performance-schema=OFF --innodb-redo-log-capacity=8M"
+            }
+            _ => "--user=root --innodb-log-file-size=4M",
+        };
         let (signal, name, mut options, tls) = match self.engine {
             Engine::Postgres => (
                 "QUIT",
@@ -187,12 +236,11 @@ impl Server {
             ),
             _ => (
                 "KILL",
-                "mariadbd",
+                if self.engine == Engine::Mysql { "mysqld" } else { "mariadbd" },
                 format!(
                     "--no-defaults --datadir={folder}/data --port={port} --bind-address=127.0.0.1 \
                          --socket={folder}/socket --skip-name-resolve --character-set-server=utf8mb4 \
-                         --default-time-zone=+00:00 --innodb-log-file-size=4M --innodb-buffer-pool-size=16M \
-                         --general-log --log-output=TABLE"
+                         --default-time-zone=+00:00 --innodb-buffer-pool-size=16M --general-log --log-output=TABLE {own}"
                 ),
                 format!(
                     " --ssl-cert={folder}/server.pem --ssl-key={folder}/server.key --ssl-ca={folder}/ca.pem"
@@ -203,7 +251,11 @@ impl Server {
         let log =
             File::options().create(true).append(true).open(self.folder.join("log")).expect("a log file");
         let mut command = self.command("sh");
-        command.args(["-c", WATCHDOG, "sh", signal]).arg(program(name)).args(options.split(' '));
+        command
+            .args(["-c", WATCHDOG, "sh", signal])
+            .arg(program(name))
+            .args(options.split(' '))
+            .args(&self.options);
         command.env("FOLDER", &self.folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
         *self.watchdog.lock().expect("no panic") = Some(command.spawn().expect("sh"));
 
@@ -221,7 +273,8 @@ impl Server {
         }
     }
 
-    fn admin(&self, script: &str) -> Result<String, String> {
+    /// Runs a script as the superuser.
+    pub fn admin(&self, script: &str) -> Result<String, String> {
         self.sql(if self.engine == Engine::Postgres { "postgres" } else { "mysql" }, script)
     }
 
@@ -249,7 +302,7 @@ impl Server {
         if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.join("log")).unwrap_or_default()).into_owned()
     }
 
@@ -257,7 +310,7 @@ impl Server {
         let mut command = Command::new(program.as_ref());
         // Sessions default to UTC; a system zone that differs shows code that confuses the two.
         command.current_dir(&self.folder).env("TMPDIR", &self.folder).env("TZ", "CST-8");
-        if is_root() {
+        if is_root() && self.engine == Engine::Postgres {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
@@ -303,6 +356,12 @@ pub fn free_port() -> u16 {
 
 /// Debian keeps database servers off a user's PATH.
 pub fn program(name: &str) -> PathBuf {
+    // MariaDB installs a `mysqld` too.
+    if name == "mysqld" {
+        return std::env::var_os(MYSQL_SERVER)
+            .expect("MYSQL_SERVER is not set; scripts/test-conda sets it")
+            .into();
+    }
     let path = std::env::var_os("PATH").unwrap_or_default();
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let newest =
