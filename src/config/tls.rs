@@ -1,5 +1,10 @@
 //! From certificate and key files to rustls configurations.
 
+mod cause;
+mod certificate;
+mod verifier;
+
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,40 +12,79 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
+use self::certificate::Certificate;
+use self::verifier::{Trust, Verifier};
 use super::{ClientTls, ListenerTls};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("cannot read {0}: {1}")]
-    Unreadable(PathBuf, std::io::Error),
+    Unreadable(PathBuf, io::Error),
     #[error("{0} holds no {1} in PEM form")]
     NotPem(PathBuf, &'static str),
     #[error("{0} holds no usable CA certificate")]
     BadCa(PathBuf),
     #[error("cannot use the certificate {0} with the key {1}: {2}")]
-    BadIdentity(PathBuf, PathBuf, Box<rustls::Error>),
+    BadIdentity(PathBuf, PathBuf, &'static str),
     #[error("this system has no CA certificates; install ca-certificates or set `ca_file`")]
     NoSystemCas,
     #[error("cannot set up TLS: {0}")]
     Rustls(#[from] rustls::Error),
 }
 
-impl ClientTls {
-    pub fn build(&self) -> Result<ClientConfig, TlsError> {
-        self.build_trusting(root_store(self.authorities()?))
+impl TlsError {
+    /// The cause in words, if `error` comes from a TLS connection.
+    pub fn cause_of(error: &io::Error) -> Option<String> {
+        let inner = error.get_ref()?;
+        inner.downcast_ref().map(cause::describe).or_else(|| Self::cause_of(inner.downcast_ref()?))
     }
 
-    /// As [`Self::build`], with `roots` in place of the configured CAs.
-    pub fn build_trusting(&self, roots: RootCertStore) -> Result<ClientConfig, TlsError> {
-        let builder = ClientConfig::builder_with_provider(provider())
+    /// The same error, with the cause in words if it comes from a TLS connection.
+    pub fn reword(error: io::Error) -> io::Error {
+        Self::cause_of(&error).map(|cause| io::Error::new(error.kind(), cause)).unwrap_or(error)
+    }
+}
+
+impl ClientTls {
+    /// Checks the certificate's issuer and host, unless `verify` is off.
+    pub fn build(&self) -> Result<ClientConfig, TlsError> {
+        self.build_trusting(self.verify.then(|| self.trust(true)).transpose()?)
+    }
+
+    /// As [`Self::build`], but the certificate may be for any host.
+    pub fn build_for_any_host(&self) -> Result<ClientConfig, TlsError> {
+        self.build_trusting(self.verify.then(|| self.trust(false)).transpose()?)
+    }
+
+    /// Refuses every server, and so needs no CA certificates.
+    pub fn build_trusting_nobody(&self) -> Result<ClientConfig, TlsError> {
+        self.build_trusting(Some(Trust {
+            roots: RootCertStore::empty(),
+            named: Vec::new(),
+            checks_host: true,
+        }))
+    }
+
+    fn build_trusting(&self, trust: Option<Trust>) -> Result<ClientConfig, TlsError> {
+        let provider = provider();
+        let verifier = Verifier::new(trust, provider.signature_verification_algorithms);
+        let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        match &self.identity {
-            Some((cert, key)) => identify(cert, key, |chain, key| builder.with_client_auth_cert(chain, key)),
-            None => Ok(builder.with_no_client_auth()),
-        }
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(match &self.identity {
+            Some((cert, key)) => builder.with_client_cert_resolver(read_identity(cert, key)?),
+            None => builder.with_no_client_auth(),
+        })
+    }
+
+    fn trust(&self, checks_host: bool) -> Result<Trust, TlsError> {
+        let authorities = self.authorities()?;
+        let named = if self.ca_file.is_some() { authorities.clone() } else { Vec::new() };
+        Ok(Trust { roots: root_store(authorities), named, checks_host })
     }
 
     /// The CAs of `ca_file`, else the system's. Never empty.
@@ -64,7 +108,7 @@ impl ListenerTls {
             }
             None => builder.with_no_client_auth(),
         };
-        identify(&self.cert_file, &self.key_file, |chain, key| builder.with_single_cert(chain, key))
+        Ok(builder.with_cert_resolver(read_identity(&self.cert_file, &self.key_file)?))
     }
 }
 
@@ -79,14 +123,19 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-fn identify<T>(
-    cert: &Path,
-    key: &Path,
-    finish: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
-) -> Result<T, TlsError> {
-    let chain = read_pem(cert, "certificate")?;
-    let private = read_pem(key, "unencrypted private key")?.swap_remove(0);
-    finish(chain, private).map_err(|cause| TlsError::BadIdentity(cert.into(), key.into(), cause.into()))
+fn read_identity(cert: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, TlsError> {
+    let unusable = |cause| TlsError::BadIdentity(cert.into(), key.into(), cause);
+    let chain: Vec<CertificateDer> = read_pem(cert, "certificate")?;
+    let private: PrivateKeyDer = read_pem(key, "unencrypted private key")?.swap_remove(0);
+    let private = provider().key_provider.load_private_key(private);
+    let private = private
+        .map_err(|_| unusable("the key must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"))?;
+    // rustls would make this comparison, but cannot read a certificate of version 1.
+    let certificate = Certificate::parse(&chain[0]).map_err(|_| unusable("the certificate is malformed"))?;
+    if private.public_key().is_some_and(|public| public != *certificate.public_key()) {
+        return Err(unusable("the certificate is for another key"));
+    }
+    Ok(Arc::new(CertifiedKey::new(chain, private).into()))
 }
 
 fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {

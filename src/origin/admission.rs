@@ -1,14 +1,20 @@
 //! An origin's concurrency cap and rate limit, and the queue in front of them.
+//!
+//! The rules of an origin share its slots, but no rule may take them all. A slow rule would otherwise starve the
+//! others, and loads whose handlers read another rule's key would wait for each other until they timed out.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
+use slab::Slab;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::{LoadError, Urgency};
+use super::error::LoadError;
+use super::urgency::Urgency;
 use crate::config;
 use crate::telemetry::OriginMetrics;
 
@@ -16,22 +22,30 @@ use crate::telemetry::OriginMetrics;
 const RATE_SLACK: Duration = Duration::from_millis(10);
 /// Caps the spacing of an absurdly low rate, so that adding it to the clock cannot overflow.
 const MAX_SPACING: Duration = Duration::from_secs(365 * 86_400);
+/// One slot is kept for each idle rule, up to one in this many, so that a busy rule still gets most of them.
+const KEPT_SLOTS_DIVISOR: usize = 4;
 
 pub struct Admission {
-    max_running: usize,
     max_queue: usize,
     queue_timeout: Duration,
-    /// Between the starts of two requests.
+    /// The time between the starts of two requests.
     spacing: Duration,
     metrics: Arc<OriginMetrics>,
     state: Mutex<State>,
 }
 
 struct State {
-    running: HashSet<u64>,
-    queue: BTreeMap<Rank, Arc<Notify>>,
+    slots: usize,
+    rules: Slab<Requests>,
     next_id: u64,
     next_start: Instant,
+}
+
+/// The requests of one rule.
+#[derive(Default)]
+struct Requests {
+    running: HashSet<u64>,
+    queue: BTreeMap<Rank, Arc<Notify>>,
 }
 
 /// Sorts readers before background refreshes, and each in order of arrival.
@@ -41,117 +55,184 @@ struct Rank {
     id: u64,
 }
 
+/// One rule's share of the origin.
+pub struct Share {
+    admission: Arc<Admission>,
+    rule: usize,
+}
+
 /// A place in the queue, and then among the running. Dropping it gives up either.
 pub struct Place<'a> {
-    admission: &'a Admission,
+    share: &'a Share,
     rank: Rank,
 }
 
+/// How a place stands.
+enum Standing {
+    Running,
+    /// It is still queued, and must look again at this time unless it is woken before.
+    Queued(Instant),
+    Refused(LoadError),
+}
+
 impl Admission {
-    pub fn new(config: &config::Origin, metrics: Arc<OriginMetrics>) -> Self {
+    pub fn new(config: &config::Origin, metrics: Arc<OriginMetrics>) -> Arc<Self> {
         let spacing = |rate: f64| Duration::try_from_secs_f64(1.0 / rate).unwrap_or(MAX_SPACING);
-        Self {
-            max_running: config.max_concurrency,
+        Arc::new(Self {
             max_queue: config.max_queue,
             queue_timeout: config.queue_timeout,
             spacing: config.rate_limit.map_or(Duration::ZERO, spacing).min(MAX_SPACING),
             metrics,
             state: Mutex::new(State {
-                running: HashSet::new(),
-                queue: BTreeMap::new(),
+                slots: config.max_concurrency,
+                rules: Slab::new(),
                 next_id: 0,
                 next_start: Instant::now(),
             }),
-        }
+        })
     }
 
-    pub async fn enter(&self, urgency: &Urgency, deadline: Instant) -> Result<Place<'_>, LoadError> {
-        let wake = Arc::new(Notify::new());
-        let mut place = self.update(|state| {
-            state.next_id += 1;
-            let rank = Rank { background: urgency.is_background(), id: state.next_id };
-            state.queue.insert(rank, wake.clone());
-            Place { admission: self, rank }
-        });
-        while let Some(until) = self.look(&mut place.rank, urgency, deadline)? {
-            tokio::select! {
-                () = wake.notified() => {}
-                () = sleep_until(until) => {}
-                () = urgency.raised(), if place.rank.background => {}
-            }
-        }
-        Ok(place)
-    }
-
-    /// `None` once the place is running; until then, when to look again at the latest.
-    fn look(
-        &self,
-        rank: &mut Rank,
-        urgency: &Urgency,
-        deadline: Instant,
-    ) -> Result<Option<Instant>, LoadError> {
-        self.update(|state| {
-            if rank.background && !urgency.is_background() {
-                let queued = state.queue.remove(rank);
-                rank.background = false;
-                state.queue.extend(queued.map(|wake| (*rank, wake)));
-            }
-        });
-        let state = self.state.lock();
-        if state.running.contains(&rank.id) {
-            Ok(None)
-        } else if !state.queue.contains_key(rank) {
-            Err(LoadError::QueueFull)
-        } else if Instant::now() >= deadline {
-            Err(LoadError::QueueTimeout(self.queue_timeout))
-        } else if state.running.len() < self.max_running && state.queue.keys().next() == Some(rank) {
-            // Only the rate holds the head back, and nobody else will wake it.
-            Ok(Some(state.next_start.min(deadline)))
-        } else {
-            Ok(Some(deadline))
-        }
+    pub fn share(self: &Arc<Self>) -> Share {
+        Share { admission: self.clone(), rule: self.update(|state| state.rules.insert(Requests::default())) }
     }
 
     /// Makes a change, then starts whatever may start and turns away whatever no longer fits.
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let front = |state: &State| (state.queue.keys().next().copied(), state.running.len());
-        let (front_before, queued_before) = (front(&state), state.queue.len());
+        let (next_before, running_before, queued_before) = (state.next(), state.running(), state.queued());
         let result = change(&mut state);
 
-        let now = Instant::now();
-        while state.running.len() < self.max_running
-            && state.next_start <= now
-            && let Some((rank, wake)) = state.queue.pop_first()
-        {
-            state.running.insert(rank.id);
+        while let Some((rule, rank)) = state.next() {
+            let now = Instant::now();
+            if state.next_start > now {
+                // Only the rate holds this request back, so it has to set a timer.
+                if next_before != Some((rule, rank)) {
+                    state.rules[rule].queue[&rank].notify_one();
+                }
+                break;
+            }
             state.next_start =
                 state.next_start.max(now.checked_sub(RATE_SLACK).unwrap_or(now)) + self.spacing;
-            wake.notify_one();
+            state.rules[rule].start(rank);
         }
-        if state.queue.len() > self.max_queue
-            && let Some((_, wake)) = state.queue.pop_last()
-        {
-            wake.notify_one();
-        }
-        if front(&state) != front_before
-            && let Some(wake) = state.queue.values().next()
-        {
-            wake.notify_one();
+        if state.queued() > self.max_queue {
+            state.evict();
         }
 
-        // As differences, because across a reload an old and a new origin share these gauges.
-        self.metrics.in_flight.inc_by(state.running.len() as i64 - front_before.1 as i64);
-        self.metrics.queued.inc_by(state.queue.len() as i64 - queued_before as i64);
+        // These are differences, because across a reload an old and a new origin share the gauges.
+        self.metrics.in_flight.inc_by(state.running() as i64 - running_before as i64);
+        self.metrics.queued.inc_by(state.queued() as i64 - queued_before as i64);
         result
+    }
+}
+
+impl State {
+    fn running(&self) -> usize {
+        self.rules.iter().map(|(_, requests)| requests.running.len()).sum()
+    }
+
+    fn queued(&self) -> usize {
+        self.rules.iter().map(|(_, requests)| requests.queue.len()).sum()
+    }
+
+    /// The rule and rank of the request that gets the next slot, if one is free for it. Readers go first, and
+    /// among them the rule that holds the fewest slots.
+    fn next(&self) -> Option<(usize, Rank)> {
+        let free = self.slots - self.running();
+        let idle_rules = self.rules.iter().filter(|(_, requests)| requests.running.is_empty()).count();
+        let kept = idle_rules.min((self.slots / KEPT_SLOTS_DIVISOR).max(1));
+        let candidates = self.rules.iter().filter_map(|(rule, requests)| {
+            let (rank, running) = (*requests.queue.keys().next()?, requests.running.len());
+            (free > if running == 0 { 0 } else { kept }).then_some((rule, rank, running))
+        });
+        let first = candidates.min_by_key(|(_, rank, running)| (rank.background, *running, rank.id));
+        first.map(|(rule, rank, _)| (rule, rank))
+    }
+
+    /// Turns away a refresh if there is one, or else the newest request of the rule with the longest queue.
+    fn evict(&mut self) {
+        let queues = self.rules.iter_mut().map(|(_, requests)| &mut requests.queue);
+        let longest = queues
+            .max_by_key(|queue| queue.keys().next_back().map(|last| (last.background, queue.len(), last.id)));
+        if let Some((_, wake)) = longest.and_then(BTreeMap::pop_last) {
+            wake.notify_one();
+        }
+    }
+}
+
+impl Requests {
+    fn start(&mut self, rank: Rank) {
+        if let Some(wake) = self.queue.remove(&rank) {
+            self.running.insert(rank.id);
+            wake.notify_one();
+        }
+    }
+}
+
+impl Share {
+    /// Waits for a slot, until `deadline` at the latest.
+    pub async fn enter(&self, urgency: &Urgency, deadline: Instant) -> Result<Place<'_>, LoadError> {
+        let wake = Arc::new(Notify::new());
+        let mut place = self.admission.update(|state| {
+            state.next_id += 1;
+            let rank = Rank { background: urgency.is_background(), id: state.next_id };
+            state.rules[self.rule].queue.insert(rank, wake.clone());
+            Place { share: self, rank }
+        });
+        loop {
+            match place.standing(deadline) {
+                Standing::Running => return Ok(place),
+                Standing::Refused(error) => return Err(error),
+                Standing::Queued(until) => tokio::select! {
+                    () = wake.notified() => {}
+                    () = sleep_until(until) => self.admission.update(|_| ()),
+                    () = urgency.raised(), if place.rank.background => place.raise(),
+                },
+            }
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.admission.update(|state| state.rules.remove(self.rule));
+    }
+}
+
+impl Place<'_> {
+    fn standing(&self, deadline: Instant) -> Standing {
+        let Share { admission, rule } = self.share;
+        let state = admission.state.lock();
+        if state.rules[*rule].running.contains(&self.rank.id) {
+            Standing::Running
+        } else if !state.rules[*rule].queue.contains_key(&self.rank) {
+            Standing::Refused(LoadError::QueueFull)
+        } else if Instant::now() >= deadline {
+            Standing::Refused(LoadError::QueueTimeout(admission.queue_timeout))
+        } else if state.next() == Some((*rule, self.rank)) {
+            Standing::Queued(state.next_start.min(deadline))
+        } else {
+            Standing::Queued(deadline)
+        }
+    }
+
+    /// Moves a refresh up among the readers.
+    fn raise(&mut self) {
+        self.share.admission.update(|state| {
+            let queue = &mut state.rules[self.share.rule].queue;
+            let queued = queue.remove(&self.rank);
+            self.rank.background = false;
+            queue.extend(queued.map(|wake| (self.rank, wake)));
+        });
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.admission.update(|state| {
-            state.running.remove(&self.rank.id);
-            state.queue.remove(&self.rank);
+        self.share.admission.update(|state| {
+            let requests = &mut state.rules[self.share.rule];
+            requests.running.remove(&self.rank.id);
+            requests.queue.remove(&self.rank);
         });
     }
 }

@@ -1,26 +1,35 @@
 //! Gathers the keys that miss together into one `batch_query`.
+//!
+//! A batch never waits in the hope of company. It waits for the rule's previous batch, and for a burst of keys that
+//! is known to be on its way. So a lone miss is sent at once, and under load each query carries the keys that
+//! missed while the one before it ran.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, WeakShared, join};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::error::Blame;
+use super::backend::Origin;
+use super::breaker::Subject;
+use super::error::{Blame, LoadError};
+use super::limits::RuleLimits;
 use super::sql::{Answer, Loaded, MAX_BATCH, Queries};
-use super::{LoadError, Origin, Urgency};
+use super::urgency::Urgency;
 
-/// How long a lone key waits for a second one: about a round trip to Redis, where that one takes its lease.
-const FIRST_PATIENCE: Duration = Duration::from_millis(2);
-/// Each further key is a sign of a burst, so the batch sits out a longer pause in it, up to a few time slices.
-const PATIENCE_PER_KEY: Duration = Duration::from_micros(500);
-const MAX_PATIENCE: Duration = Duration::from_millis(20);
-/// Ends the gathering under a steady stream of misses, in which no pause ever comes.
+/// The longest that a batch waits for the previous one, so that a slow query does not hold up other keys.
 const MAX_GATHER: Duration = Duration::from_millis(50);
+/// From this many keys on their way, the queries that waiting saves are worth more than the time that it costs.
+const BURST: usize = 64;
+/// How often a batch looks whether a burst has arrived.
+const BURST_POLL: Duration = Duration::from_millis(1);
+/// A burst that makes no progress for this long is not coming: its keys wait for other proxies' loads.
+const BURST_PATIENCE: Duration = Duration::from_millis(15);
 
 /// A key that is missing here has to be loaded alone.
 type Answers = HashMap<String, Loaded>;
@@ -28,15 +37,27 @@ type Run = BoxFuture<'static, Arc<Answers>>;
 
 pub struct Batcher {
     origin: Arc<Origin>,
+    limits: Arc<RuleLimits>,
     queries: Arc<Queries>,
-    /// Weak, so that a batch is cancelled when its last member leaves.
-    latest: Mutex<Option<(Arc<Batch>, WeakShared<Run>)>>,
+    /// Each load that is in a batch holds a clone, so the count of references counts them.
+    joined: Arc<()>,
+    latest: Mutex<Option<Latest>>,
+}
+
+struct Latest {
+    batch: Arc<Batch>,
+    /// This is weak, so that a batch is cancelled when its last member leaves.
+    run: Option<WeakShared<Run>>,
+    /// Nothing is ever sent on this channel. It closes when the batch's query ends or is cancelled.
+    ended: oneshot::Receiver<()>,
 }
 
 struct Batch {
     origin: Arc<Origin>,
+    limits: Arc<RuleLimits>,
     queries: Arc<Queries>,
-    /// When the first member asked; its deadlines are the batch's.
+    joined: Weak<()>,
+    /// When the first member asked. Its deadlines are the batch's.
     asked: Instant,
     urgency: Urgency,
     full: Notify,
@@ -45,18 +66,18 @@ struct Batch {
 
 struct Members {
     keys: BTreeSet<String>,
-    last_joined: Instant,
-    /// Set before the query is sent: a key that joined later would get a result older than its miss.
+    /// Set before the query is sent, since a key that joined later would get a result older than its miss.
     closed: bool,
 }
 
 impl Batcher {
-    pub fn new(origin: Arc<Origin>, queries: Arc<Queries>) -> Self {
-        Self { origin, queries, latest: Mutex::new(None) }
+    pub fn new(origin: Arc<Origin>, limits: Arc<RuleLimits>, queries: Arc<Queries>) -> Self {
+        Self { origin, limits, queries, joined: Arc::default(), latest: Mutex::new(None) }
     }
 
     /// `None` if the key has to be loaded alone.
     pub async fn load(&self, key: &str, urgency: &Urgency, asked: Instant) -> Option<Loaded> {
+        let _counted = self.joined.clone();
         let (batch, mut run) = self.join(key, asked);
         let answers = tokio::select! {
             biased;
@@ -71,7 +92,7 @@ impl Batcher {
 
     fn join(&self, key: &str, asked: Instant) -> (Arc<Batch>, Shared<Run>) {
         let mut latest = self.latest.lock();
-        if let Some((batch, run)) = &*latest
+        if let Some(Latest { batch, run: Some(run), .. }) = &*latest
             && let Some(run) = run.upgrade()
             && batch.add(key)
         {
@@ -79,14 +100,17 @@ impl Batcher {
         }
         let batch = Arc::new(Batch {
             origin: self.origin.clone(),
+            limits: self.limits.clone(),
             queries: self.queries.clone(),
+            joined: Arc::downgrade(&self.joined),
             asked,
             urgency: Urgency::background(),
             full: Notify::new(),
-            members: Mutex::new(Members { keys: [key.to_owned()].into(), last_joined: asked, closed: false }),
+            members: Mutex::new(Members { keys: [key.to_owned()].into(), closed: false }),
         });
-        let run = batch.clone().run().boxed().shared();
-        *latest = run.downgrade().map(|run| (batch.clone(), run));
+        let (running, ended) = oneshot::channel();
+        let run = batch.clone().run(latest.take().map(|previous| previous.ended), running).boxed().shared();
+        *latest = Some(Latest { batch: batch.clone(), run: run.downgrade(), ended });
         (batch, run)
     }
 }
@@ -98,7 +122,6 @@ impl Batch {
             return false;
         }
         members.keys.insert(key.to_owned());
-        members.last_joined = Instant::now();
         if members.keys.len() == MAX_BATCH {
             members.closed = true;
             self.full.notify_one();
@@ -112,26 +135,67 @@ impl Batch {
         members.keys.iter().cloned().collect()
     }
 
-    fn gathers_until(&self) -> Instant {
-        let members = self.members.lock();
-        let patience = FIRST_PATIENCE + PATIENCE_PER_KEY * (members.keys.len() as u32 - 1);
-        // Gathering is paid from the load's own time, so a hurried origin gathers for less.
-        let config = self.origin.config();
-        let limit = MAX_GATHER.min((config.queue_timeout + config.timeout) / 4);
-        (members.last_joined + patience.min(MAX_PATIENCE)).min(self.asked + limit)
+    async fn run(
+        self: Arc<Self>,
+        previous: Option<oneshot::Receiver<()>>,
+        running: oneshot::Sender<()>,
+    ) -> Arc<Answers> {
+        self.gather(previous).await;
+        // Keys go on joining while the batch is queued, so the breaker knows it by its first key.
+        let subject = Subject::of(self.members.lock().keys.first());
+        let query = async { self.query(&self.close()).await };
+        let result = self.limits.call(subject, &self.urgency, self.asked, query).await;
+        drop(running);
+        Arc::new(self.distribute(self.close(), result).await)
     }
 
-    async fn run(self: Arc<Self>) -> Arc<Answers> {
-        while Instant::now() < self.gathers_until() {
-            tokio::select! {
-                () = sleep_until(self.gathers_until()) => {}
-                () = self.full.notified() => break,
+    async fn gather(&self, previous: Option<oneshot::Receiver<()>>) {
+        // The wait is paid from the load's own time, so an origin with short time-outs waits less.
+        let config = self.origin.config();
+        let limit = MAX_GATHER.min((config.queue_timeout + config.timeout) / 4);
+        let gathered = async {
+            if let Some(previous) = previous {
+                let _ = previous.await;
+            }
+            self.wait_for_burst().await;
+            self.take_in_ready_keys().await;
+        };
+        tokio::select! {
+            biased;
+            () = gathered => {}
+            () = self.full.notified() => {}
+            () = sleep_until(self.asked + limit) => {}
+        }
+    }
+
+    /// The keys of a large MGET all reserve their places at once, but join one by one as they get their leases.
+    async fn wait_for_burst(&self) {
+        // The batcher's own reference is no load.
+        let on_their_way = || (self.limits.reserved() + 1).saturating_sub(self.joined.strong_count());
+        if on_their_way() < BURST {
+            return;
+        }
+        let mut progressed = Instant::now();
+        while on_their_way() > 0 && progressed.elapsed() < BURST_PATIENCE {
+            let before = self.len();
+            sleep(BURST_POLL).await;
+            if self.len() > before {
+                progressed = Instant::now();
             }
         }
-        // Keys go on joining while the batch is queued.
-        let result =
-            self.origin.call(&self.urgency, self.asked, async { self.query(&self.close()).await }).await;
-        Arc::new(self.settle(self.close(), result).await)
+    }
+
+    /// Loads that are ready to run get their turn first, which costs no waiting.
+    async fn take_in_ready_keys(&self) {
+        let mut seen = 0;
+        while seen < self.len() {
+            seen = self.len();
+            yield_now().await;
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.members.lock().keys.len()
     }
 
     async fn query(&self, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
@@ -142,7 +206,7 @@ impl Batch {
         }
     }
 
-    async fn settle(&self, mut keys: Vec<String>, result: Result<Vec<Answer>, LoadError>) -> Answers {
+    async fn distribute(&self, mut keys: Vec<String>, result: Result<Vec<Answer>, LoadError>) -> Answers {
         match result {
             Ok(results) => {
                 let (mut answers, mut again) = (Answers::new(), Vec::new());
@@ -171,8 +235,11 @@ impl Batch {
             if keys.is_empty() {
                 return Answers::new();
             }
-            let result = self.origin.call(&self.urgency, self.asked, self.query(&keys)).await;
-            self.settle(keys, result).await
+            let result = self
+                .limits
+                .call(Subject::of(keys.first()), &self.urgency, self.asked, self.query(&keys))
+                .await;
+            self.distribute(keys, result).await
         })
     }
 }

@@ -34,6 +34,8 @@ pub enum LoadError {
     QueueTimeout(Duration),
     #[error("the origin's circuit breaker is open; last failure: {0}")]
     BreakerOpen(Box<LoadError>),
+    #[error("the origin asked with Retry-After for a pause, which is not over")]
+    Paused,
     #[error("the origin timed out after {}", format_duration(*.0))]
     Timeout(Duration),
     #[error("cannot connect to the origin: {0}")]
@@ -42,6 +44,10 @@ pub enum LoadError {
     Lost(String),
     #[error("the origin answered with HTTP status {0}")]
     Status(u16),
+    #[error("the origin answered with HTTP status {status} and asked for a pause of {}", format_duration(*pause))]
+    RetryAfter { status: u16, pause: Duration },
+    #[error("the origin's answer cannot be decoded: {0}")]
+    Coding(String),
     #[error("the origin's redirect (HTTP status {0}) was not followed")]
     Redirect(u16),
     #[error("the origin's answer is larger than the limit of {}", ByteSize(*.0 as u64))]
@@ -50,7 +56,7 @@ pub enum LoadError {
     NotJson,
     #[error("the origin's answer has nothing at json_pointer `{0}`")]
     NoSuchPart(String),
-    #[error("a capture of `.` or `..` cannot be sent in a URL")]
+    #[error("a capture cannot put `.` or `..` between the slashes of a URL")]
     DotCapture,
     #[error("the key makes a URL that is too long or not valid")]
     BadUrl,
@@ -81,15 +87,28 @@ pub enum Blame {
 }
 
 impl LoadError {
+    /// Whether this is only this proxy's trouble, so that another proxy may well be able to load the key.
+    pub fn is_local(&self) -> bool {
+        matches!(
+            self,
+            Self::QueueFull
+                | Self::QueueTimeout(_)
+                | Self::BreakerOpen(_)
+                | Self::Paused
+                | Self::Connect(_)
+                | Self::Status(407)
+        )
+    }
+
     pub(super) fn blame(&self) -> Blame {
         match self {
-            Self::QueueFull | Self::QueueTimeout(_) | Self::BreakerOpen(_) => Blame::Origin,
+            Self::QueueFull | Self::QueueTimeout(_) | Self::BreakerOpen(_) | Self::Paused => Blame::Origin,
             Self::Timeout(_) | Self::Connect(_) | Self::Lost(_) => Blame::Origin,
-            Self::Status(401 | 407 | 408 | 429 | 500..) => Blame::Origin,
+            Self::Status(401 | 407 | 408 | 429 | 500..) | Self::RetryAfter { .. } => Blame::Origin,
             Self::Query { blame, .. } => *blame,
             Self::Columns(_) | Self::WrongKind => Blame::Rule,
             Self::Status(_) | Self::Redirect(_) | Self::NotJson | Self::NoSuchPart(_) => Blame::Key,
-            Self::DotCapture | Self::BadUrl | Self::NoMatch => Blame::Key,
+            Self::DotCapture | Self::BadUrl | Self::NoMatch | Self::Coding(_) => Blame::Key,
             Self::TooLarge(_) | Self::Unfit | Self::SeveralRows => Blame::Key,
         }
     }
@@ -97,11 +116,8 @@ impl LoadError {
 
 /// The innermost cause. The layers around it add little, and some of them add the URL.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let root = causes(error).last().unwrap_or(error).to_string();
-    // rustls goes on to list the host and the certificate's names.
-    one_line(
-        root.split_once(" for name ").map_or(root.clone(), |(head, _)| head.to_owned() + " for this host"),
-    )
+    let tls = causes(error).find_map(|cause| TlsError::cause_of(cause.downcast_ref()?));
+    one_line(tls.unwrap_or_else(|| causes(error).last().unwrap_or(error).to_string()))
 }
 
 pub(super) fn causes<'a>(

@@ -6,18 +6,31 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
+use tracing::{Instrument, info_span, warn};
 
+use super::backend::Origin;
 use super::batch::Batcher;
-use super::sql::Queries;
-use super::{LoadError, Origin, Urgency};
+use super::breaker::Subject;
+use super::error::LoadError;
+use super::limits::RuleLimits;
+use super::reservation::Reservation;
+use super::sql::{MAX_BATCH, Queries};
+use super::trace::TraceId;
+use super::urgency::Urgency;
 use crate::config::{self, HttpRequest, Pattern, Request};
-use crate::telemetry::{LoadResult, Metrics, RuleMetrics};
+use crate::telemetry::{LoadResult, Metrics, RuleMetrics, logs_keys};
 
 /// Each load moves the average by an eighth, as TCP smooths round-trip times.
 const SMOOTHING: u64 = 8;
+/// A load is logged as slow from this long, or from half of the origin's `timeout` if that is sooner.
+const SLOW: Duration = Duration::from_secs(1);
+/// A key can be megabytes long. This many bytes are enough to recognise it in the log.
+const MAX_LOGGED_KEY: usize = 256;
 
 pub struct Loader {
+    rule: String,
     origin: Arc<Origin>,
+    limits: Arc<RuleLimits>,
     pattern: Pattern,
     source: Source,
     metrics: Arc<RuleMetrics>,
@@ -31,16 +44,20 @@ enum Source {
 
 impl Loader {
     pub fn new(origin: Arc<Origin>, rule: &config::Rule, request: &Request, metrics: &Metrics) -> Self {
+        let batches = matches!(request, Request::Sql(request) if request.batch.is_some());
+        let limits = Arc::new(origin.limits().for_rule(if batches { MAX_BATCH } else { 1 }));
         let source = match request {
             Request::Http(request) => Source::Http(request.clone()),
             Request::Sql(request) => {
                 let queries = Arc::new(Queries::new(request, &rule.pattern, origin.config()));
-                let batcher = queries.batches().then(|| Batcher::new(origin.clone(), queries.clone()));
+                let batcher = batches.then(|| Batcher::new(origin.clone(), limits.clone(), queries.clone()));
                 Source::Sql(queries, batcher)
             }
         };
         Self {
+            rule: rule.name.clone(),
             origin,
+            limits,
             pattern: rule.pattern.clone(),
             source,
             metrics: metrics.rule(&rule.name),
@@ -48,25 +65,43 @@ impl Loader {
         }
     }
 
+    /// Takes room for one load at the origin, or refuses at once. Keep it until the load is over.
+    pub fn reserve(&self, urgency: &Urgency) -> Result<Reservation, LoadError> {
+        self.limits.reserve(urgency)
+    }
+
     /// The key's value, or `None` for absence, from a request that begins after this call.
     ///
     /// Ends within `queue_timeout + timeout`. Dropping the future frees its place and cancels its request.
     pub async fn load(&self, key: &[u8], urgency: &Urgency) -> Result<Option<Bytes>, LoadError> {
-        let asked = Instant::now();
-        let result = self.fetch(key, urgency, asked).await;
-        let took = asked.elapsed();
-        let outcome = match result {
-            Ok(Some(_)) => LoadResult::Value,
-            Ok(None) => LoadResult::Absent,
-            Err(_) => LoadResult::Error,
+        let (asked, trace) = (Instant::now(), TraceId::random());
+        let shown = logs_keys().then(|| String::from_utf8_lossy(&key[..key.len().min(MAX_LOGGED_KEY)]));
+        let origin = &self.origin.config().name;
+        let span = info_span!("load", rule = self.rule, origin, key = shown.as_deref(), trace_id = %trace);
+        let load = async {
+            let result = self.fetch(key, urgency, asked, trace).await;
+            self.report(&result, asked.elapsed());
+            result
         };
-        self.metrics.load(outcome, took);
-        if result.is_ok() {
-            let (old, new) = (self.typical_micros.load(Relaxed), took.as_micros() as u64);
-            let average = if old == 0 { new } else { (old * (SMOOTHING - 1) + new) / SMOOTHING };
-            self.typical_micros.store(average, Relaxed);
+        load.instrument(span).await
+    }
+
+    fn report(&self, result: &Result<Option<Bytes>, LoadError>, took: Duration) {
+        let duration_ms = took.as_millis() as u64;
+        let value = match result {
+            Ok(value) => value,
+            Err(cause) => {
+                self.metrics.load(LoadResult::Error, took);
+                return warn!(rule = self.rule, duration_ms, "a load failed: {cause}");
+            }
+        };
+        self.metrics.load(if value.is_some() { LoadResult::Value } else { LoadResult::Absent }, took);
+        if took >= SLOW.min(self.origin.config().timeout / 2) {
+            warn!(rule = self.rule, duration_ms, "a load was slow");
         }
-        result
+        let (old, new) = (self.typical_micros.load(Relaxed), took.as_micros() as u64);
+        let average = if old == 0 { new } else { (old * (SMOOTHING - 1) + new) / SMOOTHING };
+        self.typical_micros.store(average, Relaxed);
     }
 
     /// A moving average of the loads that succeeded, their wait included. Zero before the first.
@@ -86,15 +121,26 @@ impl Loader {
     /// Prepares each of the rule's queries and checks its columns, without running it.
     pub async fn verify(&self) -> Result<(), LoadError> {
         let Source::Sql(queries, _) = &self.source else { return Ok(()) };
-        self.origin.call(&Urgency::waiting(), Instant::now(), queries.verify(self.origin.database()?)).await
+        self.call_for_rule(queries.verify(self.origin.database()?)).await
     }
 
     /// For each row of `warm_query`, its key or why it makes none. `None` if the rule has no such query.
     pub async fn warm_keys(&self) -> Result<Option<Vec<Result<Vec<u8>, String>>>, LoadError> {
         let Source::Sql(queries, _) = &self.source else { return Ok(None) };
-        self.origin
-            .call(&Urgency::waiting(), Instant::now(), queries.warm_keys(self.origin.database()?))
-            .await
+        self.call_for_rule(queries.warm_keys(self.origin.database()?)).await
+    }
+
+    #[cfg(test)]
+    pub(super) fn limits(&self) -> Arc<RuleLimits> {
+        self.limits.clone()
+    }
+
+    /// Makes a request that is about no one key.
+    async fn call_for_rule<T>(
+        &self,
+        request: impl Future<Output = Result<T, LoadError>>,
+    ) -> Result<T, LoadError> {
+        self.limits.call(Subject::of(&self.rule), &Urgency::waiting(), Instant::now(), request).await
     }
 
     fn captures(&self, key: &[u8]) -> Result<Vec<String>, LoadError> {
@@ -102,14 +148,20 @@ impl Loader {
     }
 
     /// Requests are boxed only once admitted: they are kilobytes large, and thousands of loads may be queued.
-    async fn fetch(&self, key: &[u8], urgency: &Urgency, asked: Instant) -> Result<Option<Bytes>, LoadError> {
+    async fn fetch(
+        &self,
+        key: &[u8],
+        urgency: &Urgency,
+        asked: Instant,
+        trace: TraceId,
+    ) -> Result<Option<Bytes>, LoadError> {
         let captures = self.captures(key)?;
         match &self.source {
             Source::Http(request) => {
                 let service = self.origin.service()?;
                 let url = service.url(request, &captures)?;
-                let fetch = async { Box::pin(service.fetch(request, url, &captures)).await };
-                self.origin.call(urgency, asked, fetch).await
+                let fetch = async { Box::pin(service.fetch(request, url, &captures, trace)).await };
+                self.limits.call(Subject::of(key), urgency, asked, fetch).await
             }
             Source::Sql(queries, batcher) => {
                 if let (Some(batcher), [capture]) = (batcher, captures.as_slice())
@@ -119,7 +171,7 @@ impl Loader {
                 }
                 let database = self.origin.database()?;
                 let fetch = async { Box::pin(queries.load(database, &captures)).await };
-                self.origin.call(urgency, asked, fetch).await
+                self.limits.call(Subject::of(key), urgency, asked, fetch).await
             }
         }
     }

@@ -1,19 +1,24 @@
 //! Where values come from: HTTP services and SQL databases, and the limits that spare them.
 
 mod admission;
+mod backend;
 mod batch;
 mod breaker;
 mod error;
-mod guarded;
 mod http;
+mod limits;
 mod loader;
+mod reservation;
 mod sql;
 #[cfg(test)]
 mod tests;
+mod timing;
+mod trace;
 mod urgency;
 
+pub use backend::Origin;
 pub use error::{LoadError, SetupError};
-pub use guarded::Origin;
 pub use loader::Loader;
+pub use reservation::Reservation;
 pub use sql::MAX_BATCH;
 pub use urgency::Urgency;

@@ -1,10 +1,10 @@
 //! Puts captures into URLs and bodies, where they must stay text.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::Url;
 
 use crate::config::{Part, Template};
-use crate::origin::LoadError;
+use crate::origin::error::LoadError;
 
 /// All but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -13,10 +13,7 @@ const MAX_URL_LEN: usize = 65_534;
 
 /// `path` goes after the base's own path, and its query before the base's own query.
 pub fn url(base: &Url, path: &Template, captures: &[String]) -> Result<Url, LoadError> {
-    // Servers resolve these even when they are percent-encoded.
-    let dots =
-        |part: &Part| matches!(part, Part::Capture(at) if matches!(captures[*at].as_str(), "." | ".."));
-    if path.parts().iter().any(dots) {
+    if makes_dot_segment(path, captures) {
         return Err(LoadError::DotCapture);
     }
     let filled = fill(path, captures, percent_encoded);
@@ -29,6 +26,37 @@ pub fn url(base: &Url, path: &Template, captures: &[String]) -> Result<Url, Load
     let queries: Vec<_> = query.into_iter().chain(base.query()).collect();
     url.set_query((!queries.is_empty()).then(|| queries.join("&")).as_deref());
     if url.as_str().len() > MAX_URL_LEN { Err(LoadError::BadUrl) } else { Ok(url) }
+}
+
+/// Whether a capture has a hand in a segment `.` or `..`, which would lead out of the rule's path.
+///
+/// Encoding does not help: nginx decodes `%2F` before it resolves dots, IIS takes a backslash for a slash, and
+/// Tomcat drops what follows a `;` in a segment.
+fn makes_dot_segment(path: &Template, captures: &[String]) -> bool {
+    // The decoded path, with whether each byte came from a capture.
+    let mut bytes: Vec<(u8, bool)> = Vec::new();
+    for part in path.parts() {
+        match part {
+            Part::Capture(at) => bytes.extend(captures[*at].bytes().map(|byte| (byte, true))),
+            Part::Text(text) => {
+                let before_query = text.split('?').next().unwrap_or_default();
+                bytes.extend(percent_decode_str(before_query).map(|byte| (byte, false)));
+                if before_query.len() < text.len() {
+                    break;
+                }
+            }
+        }
+    }
+    let is_slash = |(byte, _): &(u8, bool)| matches!(byte, b'/' | b'\\');
+    let mut follows_captured_slash = false;
+    bytes.split_inclusive(is_slash).any(|segment| {
+        let ends_name = |entry: &(u8, bool)| is_slash(entry) || entry.0 == b';';
+        let name = segment.split(ends_name).next().unwrap_or_default();
+        let is_dots = matches!(name, [(b'.', _)] | [(b'.', _), (b'.', _)]);
+        let is_captured = follows_captured_slash || segment.iter().any(|(_, captured)| *captured);
+        follows_captured_slash = segment.last().is_some_and(|(_, captured)| *captured);
+        is_dots && is_captured
+    })
 }
 
 pub fn body(body: &Template, content_type: &str, captures: &[String]) -> String {

@@ -1,18 +1,20 @@
 //! HTTP and HTTPS origins.
 
 mod client;
+mod coding;
 mod fill;
 mod pointer;
-
-use std::io::ErrorKind;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+mod redirect;
+mod response;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Response, Url};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Response, Url};
 
-use super::error::{causes, root_cause};
-use super::{LoadError, SetupError};
+use self::client::Client;
+use self::redirect::{Hop, MAX_REDIRECTS};
+use super::error::{LoadError, SetupError};
+use super::trace::TraceId;
 use crate::config::{self, HttpRequest, Template};
 
 const JSON: &str = "application/json";
@@ -21,22 +23,26 @@ pub struct Service {
     client: Client,
     base: Url,
     headers: HeaderMap,
+    max_redirects: usize,
     max_size: usize,
-    /// Whether an earlier answer may have left a connection in the pool.
-    pooled: AtomicBool,
 }
 
 impl Service {
     pub fn new(config: &config::Origin) -> Result<Self, SetupError> {
         let base = Url::parse(config.url.expose()).map_err(|cause| SetupError::Url(cause.to_string()))?;
         let headers = client::headers(config)?;
-        let client = client::build(config, &base, headers.clone())?;
-        Ok(Self { client, base, headers, max_size: config.max_response_size, pooled: AtomicBool::new(false) })
+        Ok(Self {
+            client: Client::new(config, &base, &headers)?,
+            base,
+            headers,
+            max_redirects: if config.follow_redirects { MAX_REDIRECTS } else { 0 },
+            max_size: config.max_response_size,
+        })
     }
 
-    /// Any status will do: a service need not serve anything at its root.
+    /// Any status will do, since a service need not serve anything at its root.
     pub async fn verify(&self) -> Result<(), LoadError> {
-        self.client.head(self.base.clone()).send().await.map(drop).map_err(failure)
+        self.client.send(|client| client.head(self.base.clone()).build()).await.map(drop)
     }
 
     pub fn url(&self, request: &HttpRequest, captures: &[String]) -> Result<Url, LoadError> {
@@ -48,21 +54,22 @@ impl Service {
         request: &HttpRequest,
         url: Url,
         captures: &[String],
+        trace: TraceId,
     ) -> Result<Option<Bytes>, LoadError> {
-        let response = self.send(request, url, captures).await.map_err(failure)?;
-        self.pooled.store(true, Relaxed);
-        match response.status().as_u16() {
-            200..300 => {}
-            404 | 410 => return Ok(None),
-            status @ 300..400 => return Err(LoadError::Redirect(status)),
-            status => return Err(LoadError::Status(status)),
+        let body = self.body(request, captures).map(Bytes::from);
+        let mut hop = Hop { url, post: request.post };
+        let mut response = self.send(&hop, body.as_ref(), trace).await?;
+        for _ in 0..self.max_redirects {
+            let Some(next) = hop.next(&response, !self.headers.is_empty()) else { break };
+            hop = next;
+            response = self.send(&hop, body.as_ref().filter(|_| hop.post == request.post), trace).await?;
         }
-        let body = self.read(response).await?;
-        match &request.json_pointer {
-            // A copy, so that a small part does not keep a large body alive.
-            Some(path) => Ok(Some(Bytes::copy_from_slice(pointer::part(&body, path)?.as_bytes()))),
-            None => Ok(Some(body.into())),
-        }
+        let Some(value) = response::value(response, self.max_size).await? else { return Ok(None) };
+        Ok(Some(match &request.json_pointer {
+            // This is a copy, so that a small part does not keep a large body alive.
+            Some(path) => Bytes::copy_from_slice(pointer::part(&value, path)?.as_bytes()),
+            None => value.into(),
+        }))
     }
 
     pub fn describe(&self, request: &HttpRequest, captures: &[String]) -> Result<String, LoadError> {
@@ -92,59 +99,19 @@ impl Service {
         request.body.as_ref().map(|body| fill::body(body, content_type.unwrap_or(JSON), captures))
     }
 
-    async fn send(&self, request: &HttpRequest, url: Url, captures: &[String]) -> reqwest::Result<Response> {
-        let send = || {
-            let builder =
-                if request.post { self.client.post(url.clone()) } else { self.client.get(url.clone()) };
-            match self.body(request, captures) {
+    async fn send(&self, hop: &Hop, body: Option<&Bytes>, trace: TraceId) -> Result<Response, LoadError> {
+        let build = |client: &reqwest::Client| {
+            let builder = if hop.post { client.post(hop.url.clone()) } else { client.get(hop.url.clone()) };
+            let builder = builder.header("traceparent", trace.traceparent());
+            match body.cloned() {
                 Some(body) if self.headers.contains_key(CONTENT_TYPE) => builder.body(body),
                 Some(body) => builder.header(CONTENT_TYPE, HeaderValue::from_static(JSON)).body(body),
                 // Some servers refuse a POST that states no length.
-                None if request.post => builder.header(reqwest::header::CONTENT_LENGTH, 0),
+                None if hop.post => builder.header(CONTENT_LENGTH, 0),
                 None => builder,
             }
-            .send()
+            .build()
         };
-        match send().await {
-            // The server closed an idle connection just as it was reused. A POST is not known to be repeatable.
-            Err(error) if !request.post && hung_up(&error) && self.pooled.swap(false, Relaxed) => {
-                send().await
-            }
-            result => result,
-        }
-    }
-
-    async fn read(&self, mut response: Response) -> Result<Vec<u8>, LoadError> {
-        if response.content_length().is_some_and(|length| length > self.max_size as u64) {
-            return Err(LoadError::TooLarge(self.max_size));
-        }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failure)? {
-            if body.len() + chunk.len() > self.max_size {
-                return Err(LoadError::TooLarge(self.max_size));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
-    }
-}
-
-fn hung_up(error: &reqwest::Error) -> bool {
-    let reset = |io: &std::io::Error| matches!(io.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe);
-    !error.is_connect()
-        && causes(error).any(|cause| {
-            cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
-                || cause.downcast_ref().is_some_and(reset)
-        })
-}
-
-fn failure(error: reqwest::Error) -> LoadError {
-    let error = error.without_url();
-    if error.is_builder() {
-        LoadError::BadUrl
-    } else if error.is_connect() {
-        LoadError::Connect(root_cause(&error))
-    } else {
-        LoadError::Lost(root_cause(&error))
+        self.client.send(build).await
     }
 }

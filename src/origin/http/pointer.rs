@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
-use crate::origin::LoadError;
+use crate::origin::error::LoadError;
 
 pub fn part<'a>(body: &'a [u8], pointer: &str) -> Result<&'a str, LoadError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);

@@ -96,7 +96,7 @@ impl Mysql {
 
 fn ssl_opts(security: &Security) -> Result<Option<SslOpts>, SetupError> {
     // The driver reads the files only when it connects, and does not say which one is at fault.
-    security.files.build_trusting(rustls::RootCertStore::empty())?;
+    security.files.build_trusting_nobody()?;
     let identity =
         security.files.identity.clone().map(|(cert, key)| ClientIdentity::new(cert.into(), key.into()));
     let opts = SslOpts::default().with_client_identity(identity);

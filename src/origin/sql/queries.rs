@@ -57,10 +57,6 @@ impl Queries {
         }
     }
 
-    pub fn batches(&self) -> bool {
-        self.request.batch.is_some()
-    }
-
     pub fn describe(&self, captures: &[String]) -> String {
         let line = |(at, param): (usize, Param)| match param.integer {
             true => format!("\nparameter {} = {}", at + 1, param.text),

@@ -1,17 +1,11 @@
 //! The TLS settings in a database URL, in PostgreSQL's and MySQL's spellings.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::ClientConfig;
 
-use crate::config::{self, ClientTls, root_store};
+use crate::config::{self, ClientTls};
 use crate::origin::SetupError;
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
@@ -66,15 +60,11 @@ impl Security {
     }
 
     pub fn client_config(&self) -> Result<ClientConfig, SetupError> {
-        let roots = match self.mode {
-            Mode::VerifyFull => return Ok(self.files.build()?),
-            Mode::VerifyCa => Some(root_store(self.files.authorities()?)),
-            _ => None,
-        };
-        let mut config = self.files.build_trusting(RootCertStore::empty())?;
-        let algorithms = config.crypto_provider().signature_verification_algorithms;
-        config.dangerous().set_certificate_verifier(Arc::new(AnyName { roots, algorithms }));
-        Ok(config)
+        Ok(match self.mode {
+            Mode::VerifyFull => self.files.build(),
+            Mode::VerifyCa => self.files.build_for_any_host(),
+            _ => ClientTls { verify: false, ..self.files.clone() }.build(),
+        }?)
     }
 }
 
@@ -95,50 +85,4 @@ impl Mode {
 
 fn plain(name: &str) -> String {
     name.replace(['-', '_'], "").to_ascii_lowercase()
-}
-
-/// Accepts a certificate for any host name; without `roots`, from any issuer too.
-#[derive(Debug)]
-struct AnyName {
-    roots: Option<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        cert: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let cert = ParsedCertificate::try_from(cert)?;
-            verify_server_cert_signed_by_trust_anchor(&cert, roots, intermediates, now, self.algorithms.all)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, cert, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, cert, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

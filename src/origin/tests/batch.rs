@@ -44,11 +44,13 @@ impl Rig {
 #[tokio::test]
 async fn five_hundred_keys_that_trickle_in_cost_at_most_five_queries() {
     for engine in SERVERS {
-        for (group, pause) in [(500, 0), (10, 1), (5, 1), (100, 15)] {
+        for (group, pause) in [(500, 0), (10, 1), (5, 1), (100, 10)] {
             let database = shops(engine);
             let (rig, keys) = (by_id(&database, |origin| origin.max_concurrency = 100), keys(1..=500));
             // The clock moves only as told while keys arrive, so a busy machine cannot stretch the pauses.
             tokio::time::pause();
+            let _announced: Vec<_> =
+                keys.iter().map(|_| rig.loader.reserve(&Urgency::waiting()).unwrap()).collect();
             let mut loads = Vec::new();
             for keys in keys.chunks(group) {
                 loads
@@ -69,14 +71,39 @@ async fn five_hundred_keys_that_trickle_in_cost_at_most_five_queries() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lone_miss_is_hardly_delayed() {
+async fn a_lone_miss_is_sent_at_once() {
     let database = shops(Engine::Sqlite);
     let rig = by_id(&database, |_| {});
     for key in keys(1..=3) {
         let asked = Instant::now();
         rig.value(&key).await;
-        assert_eq!(asked.elapsed(), Duration::from_millis(2));
+        assert_eq!(asked.elapsed(), Duration::ZERO);
     }
+}
+
+#[tokio::test]
+async fn keys_that_miss_while_a_query_runs_share_the_next_one() {
+    let database = shops(Engine::Postgres);
+    let more = batch("SELECT id, kind FROM shop WHERE id IN (?)", "id") + "shape = 'value'";
+    let rig = database.rig("k:<id:int>", "SELECT kind FROM shop, pg_sleep(600) WHERE id = ?", &more);
+    let mut first = Box::pin(rig.load("k:1"));
+    tokio::select! {
+        result = &mut first => panic!("{result:?}"),
+        () = until("the first query runs", || database.running("pg_sleep") == 1) => {}
+    }
+    tokio::time::pause();
+    let mut later = Vec::new();
+    for key in ["k:2", "k:3", "k:4"] {
+        later.push(Box::pin(rig.value(key)));
+        for _ in 0..3 {
+            assert!(later.iter_mut().all(|load| load.now_or_never().is_none()));
+            advance(Duration::from_millis(3)).await;
+        }
+    }
+    tokio::time::resume();
+    // They do not wait for the slow query to end.
+    assert_eq!(join_all(later).await, ["2", "3", "4"]);
+    assert_eq!(database.executed("ANY"), 1);
 }
 
 #[tokio::test]
@@ -198,7 +225,9 @@ async fn a_queued_batch_takes_more_keys_and_their_urgency_and_outlives_its_first
     let database = shops(Engine::Sqlite);
     let rig = by_id(&database, |origin| origin.max_concurrency = 1);
     let (second, background) = (Duration::from_secs(1), Urgency::background());
-    let hold = |urgency| rig.origin.call(urgency, Instant::now(), async { sleep(second).map(Ok).await });
+    let hold = |urgency| {
+        rig.limits.call(new_subject(), urgency, Instant::now(), async { sleep(second).map(Ok).await })
+    };
     let first = tokio::time::timeout(second * 3 / 4, rig.loader.load(b"k:1", &background));
     let reader = async {
         let started = Instant::now();

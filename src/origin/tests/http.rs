@@ -1,4 +1,9 @@
+use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use flate2::Compression;
+use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use futures_util::future::join_all;
 
 use super::web::{Web, reply};
 use super::*;
@@ -26,6 +31,8 @@ async fn the_status_tells_value_absence_and_failure_apart() {
     assert_eq!(rig.load("k:403").await, Err(LoadError::Status(403)));
     assert_eq!(rig.error("k:503").await, "the origin answered with HTTP status 503");
     assert_eq!(LoadResult::ALL.map(|result| rig.metrics.rule("r").loads(result)), [2, 2, 2]);
+    assert_eq!(rig.load("k:202").await, Err(LoadError::Status(202)));
+    assert_eq!(rig.load("k:206").await, Err(LoadError::Status(206)));
     assert!(rig.loader.typical_time() > Duration::ZERO);
 }
 
@@ -33,14 +40,14 @@ async fn the_status_tells_value_absence_and_failure_apart() {
 async fn captures_stay_text_in_a_url() {
     let web = Web::start(|_| reply(200, "")).await;
     let rig = Rig::new(&format!("{}/v1/?key=s", web.url), "k:<name>", "path = '/u/<name>/card?q=<name>'");
-    for key in ["k:../a?x=1&y#", "k:茶 +%2e~", "k:..."] {
+    for key in ["k:a../b?x=1&y#", "k:茶 +%2e~", "k:..."] {
         rig.value(key).await;
     }
-    for key in ["k:.", "k:.."] {
+    for key in ["k:.", "k:..", "k:../internal", r"k:a\..\b", "k:a/.", "k:..;x/b"] {
         assert_eq!(rig.load(key).await, Err(LoadError::DotCapture));
     }
     assert_eq!(rig.load(&format!("k:{}", "a".repeat(40_000))).await, Err(LoadError::BadUrl));
-    let expected = ["..%2Fa%3Fx%3D1%26y%23", "%E8%8C%B6%20%2B%252e~", "..."];
+    let expected = ["a..%2Fb%3Fx%3D1%26y%23", "%E8%8C%B6%20%2B%252e~", "..."];
     assert_eq!(web.targets(), expected.map(|name| format!("/v1/u/{name}/card?q={name}&key=s")));
 }
 
@@ -176,4 +183,102 @@ async fn plain_http_needs_no_ca_bundle_and_ignores_proxy_variables() {
         .env("SSL_CERT_DIR", empty.path());
     assert_has(&String::from_utf8(test.output().await.unwrap().stdout).unwrap(), "ok. 2 passed");
     assert!(proxy.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_capture_makes_no_dot_segment_with_its_neighbours() {
+    let web = Web::start(|_| reply(200, "")).await;
+    let cases = [
+        ("/u/<a><b>/x", "k:.:.", false),
+        ("/u/<a>.<b>", "k:x/.:/y", false),
+        ("/u/<a>%2E/<b>", "k:.:y", false),
+        ("/u/<a>../<b>", "k:x/:y", false),
+        ("/u/<a>.json?q=<b>", "k:.:../..", true),
+        ("/u/../v/<a>/<b>", "k:x:y", true),
+    ];
+    for (path, key, is_sent) in cases {
+        let result = Rig::new(&web.url, "k:<a>:<b>", &format!("path = '{path}'")).load(key).await;
+        assert_eq!(result.err(), (!is_sent).then_some(LoadError::DotCapture), "{path} {key}");
+    }
+}
+
+fn read_all(mut encoder: impl Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encoder.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+fn gzip(body: &[u8]) -> Vec<u8> {
+    read_all(GzEncoder::new(body, Compression::fast()))
+}
+
+async fn load_coded(coding: &str, body: &[u8]) -> Result<Option<String>, LoadError> {
+    let head =
+        format!("HTTP/1.1 200 X\r\ncontent-encoding: {coding}\r\ncontent-length: {}\r\n\r\n", body.len());
+    let answer = [head.as_bytes(), body].concat();
+    let web = Web::start(move |_| answer.clone()).await;
+    let result =
+        Rig::tuned(&web.url, "k", "path = '/'", |origin| origin.max_response_size = 5).load("k").await;
+    assert_has(&web.requests()[0], "accept-encoding: gzip, deflate, br, zstd\r\n");
+    result
+}
+
+#[tokio::test]
+async fn a_compressed_body_is_decoded_and_then_measured() {
+    let (hello, zstd) = (&b"hello"[..], |body: &[u8]| zstd::encode_all(body, 1).unwrap());
+    let cases = [
+        ("identity", hello.to_vec()),
+        ("GZIP", gzip(hello)),
+        ("x-gzip", [gzip(b"he"), gzip(b"llo")].concat()),
+        ("deflate", read_all(ZlibEncoder::new(hello, Compression::fast()))),
+        ("deflate", read_all(DeflateEncoder::new(hello, Compression::fast()))),
+        ("br", b"\x0b\x02\x80hello\x03".to_vec()),
+        ("zstd", zstd(hello)),
+        ("gzip, zstd", zstd(&gzip(hello))),
+    ];
+    for (coding, body) in cases {
+        assert_eq!(load_coded(coding, &body).await, Ok(Some("hello".into())), "{coding}");
+        let cut = load_coded(coding, &body[..body.len() - 2]).await;
+        assert!(coding == "identity" || matches!(cut, Err(LoadError::Coding(_))), "{coding}: {cut:?}");
+    }
+    assert_eq!(load_coded("zstd", &zstd(&[0; 1 << 20])).await, Err(LoadError::TooLarge(5)));
+    assert_has(&load_coded("compress", hello).await.unwrap_err().to_string(), "Content-Encoding `compress`");
+}
+
+#[tokio::test]
+async fn a_redirected_post_keeps_its_body_unless_the_service_has_read_it() {
+    let web = Web::start(|target| match target[1..].parse::<u16>() {
+        Ok(status) => format!("HTTP/1.1 {status} X\r\nlocation: /there\r\ncontent-length: 0\r\n\r\n"),
+        Err(_) => reply(200, ""),
+    })
+    .await;
+    let rule = "method = 'POST'\npath = '/<status>'\nbody = '[<status>]'";
+    let url = web.url.replace("://", "://app:hunter2@");
+    let rig = Rig::tuned(&url, "k:<status>", rule, |origin| origin.follow_redirects = true);
+    for status in [301, 302, 303, 307, 308] {
+        rig.value(&format!("k:{status}")).await;
+        let request = web.requests().pop().unwrap();
+        let (start, end) =
+            if status == 303 { ("GET", "\r\n".into()) } else { ("POST", format!("[{status}]")) };
+        assert!(request.starts_with(&format!("{start} /there ")) && request.ends_with(&end), "{request}");
+        assert_has(&request, "authorization: Basic");
+    }
+}
+
+#[tokio::test]
+async fn a_pool_of_dead_connections_costs_no_load() {
+    for method in ["GET", "POST"] {
+        let web = Web::start(|_| reply(200, "v")).await;
+        let rule = format!("{PATH}\nmethod = '{method}'");
+        let rig = Rig::tuned(&web.url, "k:<name>", &rule, |origin| origin.breaker_failures = 1);
+        web.gate.send_replace(false);
+        let open = async {
+            until("each load has a connection", || web.requests().len() == 8).await;
+            web.gate.send_replace(true);
+        };
+        tokio::join!(join_all(["k:a"; 8].map(|key| rig.value(key))), open);
+        web.forget_connections();
+        assert_eq!(rig.value("k:b").await, "v");
+        assert_eq!(join_all(["k:c"; 8].map(|key| rig.value(key))).await, ["v"; 8]);
+    }
 }

@@ -22,7 +22,7 @@ fn limited(tune: impl FnOnce(&mut config::Origin)) -> Rig {
 
 impl Rig {
     async fn call(&self, request: impl Future<Output = Result<(), LoadError>>) -> Result<(), LoadError> {
-        self.origin.call(&Urgency::waiting(), Instant::now(), request).await
+        self.limits.call(new_subject(), &Urgency::waiting(), Instant::now(), request).await
     }
 
     async fn take(&self, time: Duration, result: Result<(), LoadError>) -> Result<(), LoadError> {
@@ -61,7 +61,7 @@ async fn refreshes_yield_to_readers_until_they_are_raised() {
     let order = RefCell::new(Vec::new());
     let calls = urgencies.iter().enumerate().map(|(at, urgency)| {
         let order = &order;
-        rig.origin.call(urgency, Instant::now(), async move {
+        rig.limits.call(new_subject(), urgency, Instant::now(), async move {
             order.borrow_mut().push(at);
             sleep(SECOND).map(Ok).await
         })
@@ -157,4 +157,76 @@ async fn a_hung_service_times_out() {
     let rig = Rig::tuned(&web.url, "k", "path = '/'", |origin| origin.timeout = SECOND / 10);
     assert_eq!(rig.error("k").await, "the origin timed out after 100ms");
     assert_eq!(rig.origin.verify().await, Err(LoadError::Timeout(SECOND / 10)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_rule_leaves_slots_and_queue_places_for_another() {
+    let rig = limited(|origin| (origin.max_concurrency, origin.max_queue) = (8, 4));
+    let other = rig.origin.limits().for_rule(1);
+    let mut flood: Vec<_> = (0..11).map(|_| Box::pin(rig.call(pending()))).collect();
+    assert!(flood.iter_mut().all(|call| call.now_or_never().is_none()));
+    assert_eq!(rig.gauges(), (7, 4, 0));
+    let (urgency, asked) = (Urgency::waiting(), Instant::now());
+    let call = || other.call(new_subject(), &urgency, asked, async { sleep(SECOND).map(Ok).await });
+    assert_eq!(tokio::join!(call(), call()), (Ok(()), Ok(())));
+    assert_eq!(flood.pop().unwrap().await, Err(LoadError::QueueFull));
+}
+
+#[test]
+fn reservations_past_the_queue_are_refused_at_once() {
+    let rig = limited(|origin| (origin.max_concurrency, origin.max_queue) = (2, 3));
+    let take_all = |limits: &RuleLimits, urgency: Urgency| {
+        std::iter::from_fn(|| limits.reserve(&urgency).ok()).collect::<Vec<_>>()
+    };
+    let refreshes = take_all(&rig.limits, Urgency::background());
+    let readers = take_all(&rig.limits, Urgency::waiting());
+    assert_eq!((refreshes.len(), readers.len(), rig.gauges()), (5, 5, (0, 0, 2)));
+    assert_eq!(take_all(&rig.origin.limits().for_rule(1), Urgency::waiting()).len(), 2);
+    drop(refreshes);
+    assert_eq!(rig.loader.reserve(&Urgency::background()).err(), Some(LoadError::QueueFull));
+    drop(readers);
+    assert_eq!(take_all(&rig.limits, Urgency::waiting()).len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_always_fails_neither_opens_the_breaker_nor_keeps_it_open() {
+    let rig = limited(|origin| (origin.breaker_failures, origin.breaker_cooldown) = (2, SECOND * 5));
+    let ask = async |key: &str, result: Result<(), LoadError>| {
+        rig.limits.call(Subject::of(key), &Urgency::waiting(), Instant::now(), async { result }).await
+    };
+    for key in ["bad", "bad", "bad", "another"] {
+        assert_eq!(ask(key, Err(DOWN)).await, Err(DOWN));
+    }
+    assert_eq!(rig.breaker(), BreakerState::Open);
+    sleep(SECOND * 5).await;
+    assert_eq!(ask("bad", Err(DOWN)).await, Err(DOWN));
+    assert!(ask("bad", Err(DOWN)).await.unwrap_err().is_local());
+    assert_eq!((ask("good", Ok(())).await, rig.breaker()), (Ok(()), BreakerState::Closed));
+
+    let refused = LoadError::Connect("refused".into());
+    for _ in 0..2 {
+        assert_eq!(ask("good", Err(refused.clone())).await, Err(refused.clone()));
+    }
+    assert_eq!(rig.breaker(), BreakerState::Open);
+}
+
+#[tokio::test]
+async fn retry_after_pauses_the_whole_origin_up_to_a_cap() {
+    let date = "date: Sun, 06 Nov 1994 08:49:37 GMT\r\nretry-after: Sunday, 06-Nov-94 08:50:07 GMT";
+    for (status, header, seconds) in
+        [(429, "retry-after: 20", 20), (503, date, 30), (503, "retry-after: 86400", 60)]
+    {
+        let busy = format!("HTTP/1.1 {status} X\r\n{header}\r\ncontent-length: 0\r\n\r\n");
+        let web =
+            Web::start(move |target| if target == "/busy" { busy.clone() } else { reply(200, "v") }).await;
+        let rig = Rig::tuned(&web.url, "k:<name>", "path = '/<name>'", |origin| origin.breaker_failures = 0);
+        let pause = SECOND * seconds;
+        assert_eq!(rig.load("k:busy").await, Err(LoadError::RetryAfter { status, pause }));
+        tokio::time::pause();
+        assert_eq!(rig.load("k:other").await, Err(LoadError::Paused));
+        sleep(pause).await;
+        tokio::time::resume();
+        assert_eq!(rig.value("k:other").await, "v");
+        assert_eq!(web.targets(), ["/busy", "/other"]);
+    }
 }

@@ -17,6 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::databases::{Database, Engine};
+use super::breaker::Subject;
+use super::limits::RuleLimits;
 use super::{LoadError, Loader, Origin, Urgency};
 use crate::config::{self, Config};
 use crate::telemetry::Metrics;
@@ -30,6 +32,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 struct Rig {
     origin: Arc<Origin>,
     loader: Loader,
+    /// For requests that a test makes up, as if they were the rule's.
+    limits: Arc<RuleLimits>,
     metrics: Arc<Metrics>,
 }
 
@@ -52,7 +56,8 @@ impl Rig {
         let metrics = Metrics::new();
         let origin = Origin::new(&config.origins[0], &metrics).unwrap();
         let rule = &config.rules[rule];
-        Self { loader: Loader::new(origin.clone(), rule, rule.request().unwrap(), &metrics), origin, metrics }
+        let loader = Loader::new(origin.clone(), rule, rule.request().unwrap(), &metrics);
+        Self { limits: loader.limits(), loader, origin, metrics }
     }
 
     async fn load(&self, key: &str) -> Result<Option<String>, LoadError> {
@@ -85,6 +90,10 @@ impl Database {
     fn rig(&self, pattern: &str, query: &str, more: &str) -> Rig {
         Rig::new(&self.url, pattern, &self.rule(query, more))
     }
+}
+
+fn new_subject() -> Subject {
+    Subject::of(fastrand::u64(..))
 }
 
 fn parse(text: &str) -> Config {

@@ -1,6 +1,7 @@
 //! An HTTP origin that answers in wire bytes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -8,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-type Answer = dyn Fn(&str) -> String + Send + Sync;
+type Answer = dyn Fn(&str) -> Vec<u8> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Web {
@@ -17,6 +18,8 @@ pub struct Web {
     /// Answers are held back while this is false.
     pub gate: watch::Sender<bool>,
     answer: Arc<Answer>,
+    /// A connection from an earlier epoch is closed when its next request comes.
+    epoch: Arc<AtomicUsize>,
 }
 
 pub fn reply(status: u16, body: &str) -> String {
@@ -25,19 +28,25 @@ pub fn reply(status: u16, body: &str) -> String {
 
 impl Web {
     /// `answer` gets a request's target. An empty answer hangs up.
-    pub async fn start(answer: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+    pub async fn start<A: Into<Vec<u8>>>(answer: impl Fn(&str) -> A + Send + Sync + 'static) -> Self {
         Self::start_with(None, answer).await
     }
 
-    pub async fn start_with(
+    pub async fn start_with<A: Into<Vec<u8>>>(
         tls: Option<rustls::ServerConfig>,
-        answer: impl Fn(&str) -> String + Send + Sync + 'static,
+        answer: impl Fn(&str) -> A + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url =
             format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
-        let web =
-            Self { url, requests: Arc::default(), gate: watch::Sender::new(true), answer: Arc::new(answer) };
+        let answer = Arc::new(move |target: &str| answer(target).into());
+        let web = Self {
+            url,
+            requests: Arc::default(),
+            gate: watch::Sender::new(true),
+            answer,
+            epoch: Arc::default(),
+        };
         let (server, tls) = (web.clone(), tls.map(|config| TlsAcceptor::from(Arc::new(config))));
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -53,6 +62,11 @@ impl Web {
         web
     }
 
+    /// Kills the open connections without telling the client, as a NAT or a restarted host does.
+    pub fn forget_connections(&self) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+
     /// Each with its head and body.
     pub fn requests(&self) -> Vec<String> {
         self.requests.lock().clone()
@@ -63,7 +77,7 @@ impl Web {
     }
 
     async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
-        let mut socket = BufReader::new(socket);
+        let (mut socket, epoch) = (BufReader::new(socket), self.epoch.load(Relaxed));
         loop {
             let mut request = String::new();
             while !request.ends_with("\r\n\r\n") {
@@ -76,10 +90,10 @@ impl Web {
             let answer = (self.answer)(target(&request));
             self.requests.lock().push(request);
             self.gate.subscribe().wait_for(|open| *open).await.unwrap();
-            if answer.is_empty() {
+            if answer.is_empty() || epoch < self.epoch.load(Relaxed) {
                 return Ok(());
             }
-            socket.write_all(answer.as_bytes()).await?;
+            socket.write_all(&answer).await?;
             socket.flush().await?;
         }
     }
