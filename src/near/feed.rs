@@ -4,23 +4,23 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bb8_redis::redis::{self, PushInfo, PushKind, Value};
-use futures_util::future::{select_all, try_join_all};
+use futures_util::future::try_join_all;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::Near;
+use super::store::{AclChanges, Near};
+use super::tracking::{Invalidation, Tracking};
 use crate::topology::{Map, Topology};
-use crate::upstream::{CallError, Control, Node, Protocol};
+use crate::upstream::CallError;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
-/// A heartbeat's reply proves that every push before it has come. So no value is staler than this.
-const TRUST: Duration = Duration::from_millis(750);
+/// A heartbeat's reply proves that every invalidation before it has arrived, so no value is staler than this.
+const MAX_STALENESS: Duration = Duration::from_millis(750);
 const RETRY: Duration = Duration::from_millis(200);
 const RETRY_IF_DENIED: Duration = Duration::from_secs(5);
 
-/// The near cache serves only while its feed lives.
+/// The near cache serves only while its feed runs.
 pub struct Feed {
     near: Arc<Near>,
     task: JoinHandle<()>,
@@ -37,7 +37,7 @@ impl Feed {
     pub async fn stop(self) {
         self.task.abort();
         let _ = self.task.await;
-        self.near.distrust();
+        self.near.turn_off();
     }
 }
 
@@ -46,73 +46,52 @@ async fn run(near: Arc<Near>, topology: Arc<Topology>, prefixes: Vec<Vec<u8>>) {
     loop {
         let map = maps.borrow_and_update().clone();
         let failure = tokio::select! {
-            Err(error) = follow(&near, &map, &prefixes), if !map.primaries.is_empty() => Some(error),
+            Err(error) = follow(&near, &map, &prefixes), if !map.primaries().is_empty() => Some(error),
             _ = maps.changed() => None,
         };
-        near.distrust();
+        near.turn_off();
         if let Some(error) = failure {
             warn!("the near cache is off until CLIENT TRACKING works again: {error}");
+            topology.request_check();
             sleep(if error.is_denial() { RETRY_IF_DENIED } else { RETRY }).await;
         }
     }
 }
 
-async fn follow(near: &Arc<Near>, map: &Map, prefixes: &[Vec<u8>]) -> Result<Infallible, CallError> {
-    let controls = try_join_all(map.primaries.iter().map(|node| track(near, node, prefixes))).await?;
+async fn follow(near: &Near, map: &Map, prefixes: &[Vec<u8>]) -> Result<Infallible, CallError> {
+    let apply = |invalidation: Invalidation<'_>| match invalidation {
+        Invalidation::Key(key) => near.evict(key),
+        Invalidation::All => near.clear(),
+    };
+    let mut primaries =
+        try_join_all(map.primaries().iter().map(|node| Tracking::start(node, prefixes))).await?;
     // Tracking says nothing when a user loses a permission, so the heartbeat reads the users.
-    let mut users_watched = true;
-    let mut users = Vec::new();
+    let (mut acl_changes, mut users) = (AclChanges::Seen, Vec::new());
     loop {
         let sent = Instant::now();
-        let beat = if users_watched { redis::cmd("ACL").arg("LIST").take() } else { redis::cmd("PING") };
-        let replies = try_join_all(controls.iter().map(|control| control.call::<Value>(&beat)));
-        match timeout(TRUST, replies).await.unwrap_or(Err(CallError::Silent)) {
+        let heartbeat: &[&str] = if acl_changes == AclChanges::Seen { &["ACL", "LIST"] } else { &["PING"] };
+        let replies = try_join_all(primaries.iter_mut().map(|primary| primary.call(heartbeat, &apply)));
+        let replies = timeout(MAX_STALENESS, replies).await.unwrap_or(Err(CallError::Silent))?;
+        match replies.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(replies) => {
                 if replies != users {
                     users = replies;
                     near.clear();
                 }
-                near.trust(sent + TRUST, users_watched);
+                near.serve_until(sent + MAX_STALENESS, acl_changes);
             }
-            Err(error @ CallError::Refused { .. }) if users_watched => {
+            Err(error) if acl_changes == AclChanges::Seen => {
                 warn!(
                     "ACL LIST is refused, so the near cache asks Redis again about each key every second: {error}"
                 );
-                users_watched = false;
+                acl_changes = AclChanges::Unseen;
                 continue;
             }
             Err(error) => return Err(error),
         }
-        if timeout(HEARTBEAT, select_all(controls.iter().map(|control| Box::pin(control.closed()))))
-            .await
-            .is_ok()
-        {
-            return Err(CallError::Lost);
+        let listening = try_join_all(primaries.iter_mut().map(|primary| primary.listen(&apply)));
+        if let Ok(Err(error)) = timeout(HEARTBEAT, listening).await {
+            return Err(error);
         }
-    }
-}
-
-async fn track(near: &Arc<Near>, node: &Node, prefixes: &[Vec<u8>]) -> Result<Control, CallError> {
-    let near = near.clone();
-    let control = Control::open(node, Protocol::Pushes(Arc::new(move |push| apply(&near, &push)))).await?;
-    let mut command = redis::cmd("CLIENT").arg("TRACKING").arg("ON").arg("BCAST").take();
-    for prefix in prefixes {
-        command.arg("PREFIX").arg(prefix);
-    }
-    control.call::<()>(&command).await?;
-    Ok(control)
-}
-
-fn apply(near: &Near, push: &PushInfo) {
-    match (&push.kind, push.data.first()) {
-        (PushKind::Invalidate, Some(Value::Array(keys))) => {
-            for key in keys {
-                if let Value::BulkString(key) = key {
-                    near.evict(key);
-                }
-            }
-        }
-        // A flush, or the end of the connection.
-        _ => near.clear(),
     }
 }

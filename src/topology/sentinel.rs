@@ -4,88 +4,93 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb8_redis::redis::{self, PushInfo, PushKind};
+use bb8_redis::redis;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
-use tracing::warn;
+use tracing::{debug, warn};
 
-use super::server::{Role, ask, role};
-use super::{Map, Topology};
-use crate::config::{self, Address};
-use crate::upstream::{CallError, Control, Node, Protocol};
+use super::checks::Checks;
+use super::map::Map;
+use super::nodes::Nodes;
+use super::role::{Role, role_of};
+use crate::config::Address;
+use crate::upstream::{CallError, Dialer, Node, ServerId, Subscription};
 
-/// After one Sentinel has answered, the others get this long. A frozen one must not delay a failover.
+/// After one Sentinel has answered, the others get this long, because a frozen one must not delay a failover.
 const GRACE: Duration = Duration::from_millis(100);
 const RESUBSCRIBE: Duration = Duration::from_secs(1);
-/// The leader names the new primary from its promotion on; `+switch-master` waits for the replicas too.
+/// Each refusal is an entry in the Sentinel's ACL LOG, so a refused subscription is seldom tried again.
+const RESUBSCRIBE_IF_DENIED: Duration = Duration::from_secs(60);
+/// The leader names the new primary from its promotion on, while `+switch-master` waits for the replicas too.
 const EVENTS: [&str; 3] = ["+switch-master", "+promoted-slave", "+failover-state-reconf-slaves"];
 
 pub(super) struct Sentinels {
-    nodes: Vec<Arc<Node>>,
+    sentinels: Vec<Arc<Node>>,
     master: String,
     /// The epoch in which the primary in the map was chosen.
     epoch: u64,
-    news: Arc<Notify>,
+    failover_announced: Arc<Notify>,
 }
 
-/// One Sentinel's word on the primary.
+/// The primary according to one Sentinel.
 struct Claim {
     epoch: u64,
     address: Address,
 }
 
 impl Sentinels {
-    pub fn start(topology: &Arc<Topology>, config: &config::Sentinel) -> Self {
-        let node = |address: &Address| {
-            Node::new(address.clone(), topology.dialer.clone(), config.credentials.clone())
-        };
-        let nodes: Vec<_> = topology.config.addresses.iter().map(node).collect();
-        let news = Arc::new(Notify::new());
-        for node in &nodes {
-            tokio::spawn(listen(topology.clone(), node.clone(), news.clone()));
+    pub fn start(addresses: &[Address], master: &str, dialer: &Arc<Dialer>, checks: &Arc<Checks>) -> Self {
+        let node = |address: &Address| Node::new(address.clone(), dialer.clone(), ServerId::default());
+        let sentinels: Vec<_> = addresses.iter().map(node).collect();
+        let failover_announced = Arc::new(Notify::new());
+        for sentinel in &sentinels {
+            tokio::spawn(listen(sentinel.clone(), failover_announced.clone(), checks.clone()));
         }
-        Self { nodes, master: config.master.clone(), epoch: 0, news }
+        Self { sentinels, master: master.to_owned(), epoch: 0, failover_announced }
     }
 
-    /// Begins again at news of a failover, since it may be waiting for the very primary that froze.
-    pub async fn survey(&mut self, topology: &Topology, map: &mut Map) -> Result<(), String> {
-        let news = self.news.clone();
+    /// Begins again when a failover is announced, since it may be waiting for the very primary that froze.
+    pub async fn check(&mut self, nodes: &Nodes, map: &mut Map) -> Result<(), String> {
+        let failover_announced = self.failover_announced.clone();
         loop {
             tokio::select! {
-                health = self.look(topology, map) => return health,
-                () = news.notified() => {}
+                health = self.find_primary(nodes, map) => return health,
+                () = failover_announced.notified() => {}
             }
         }
     }
 
-    async fn look(&mut self, topology: &Topology, map: &mut Map) -> Result<(), String> {
-        let claims = self.poll(topology, map).await;
-        if let Some(current) = map.entry()
-            && !claims.as_ref().is_ok_and(|claims| is_binding(claims, self.epoch, self.nodes.len()))
-            && is_primary(topology, current).await == Ok(true)
+    async fn find_primary(&mut self, nodes: &Nodes, map: &mut Map) -> Result<(), String> {
+        // This replaces a node whose connections are dead.
+        map.set_single(map.default_node().map(|current| nodes.get(current.address())));
+        let claims = self.ask_all(map).await;
+        if let Some(current) = map.default_node()
+            && !claims.as_ref().is_ok_and(|claims| is_binding(claims, self.epoch, self.sentinels.len()))
+            && is_primary(current).await == Ok(true)
         {
             return Ok(());
         }
         let Claim { epoch, address } = claims?.swap_remove(0);
-        let node = topology.node(&address);
-        let verdict = is_primary(topology, &node).await;
+        let node = nodes.get(&address);
+        let verdict = is_primary(&node).await;
         if verdict == Ok(true) {
-            (self.epoch, map.primaries) = (epoch, vec![node]);
+            self.epoch = epoch;
+            map.set_single(Some(node));
             return Ok(());
         }
         // A primary that is merely slow keeps its clients.
         if verdict.is_ok() || !map.has(&node) {
-            map.primaries.clear();
+            map.set_single(None);
         }
         Err(verdict.err().unwrap_or_else(|| format!("the Sentinels name {address}, which is a replica")))
     }
 
-    /// At least one claim, the latest epoch first.
-    async fn poll(&self, topology: &Topology, map: &Map) -> Result<Vec<Claim>, String> {
+    /// Gives at least one claim, with the latest epoch first.
+    async fn ask_all(&self, map: &Map) -> Result<Vec<Claim>, String> {
         let mut answers: FuturesUnordered<_> =
-            self.nodes.iter().map(|node| self.question(topology, node)).collect();
+            self.sentinels.iter().map(|sentinel| self.ask(sentinel)).collect();
         let (mut claims, mut problems) = (Vec::new(), Vec::new());
         while claims.is_empty() {
             match answers.next().await {
@@ -98,8 +103,8 @@ impl Sentinels {
             }
         }
         let deadline = Instant::now() + GRACE;
-        let is_news = |claim: &Claim| map.entry().is_some() && claim.epoch > self.epoch;
-        while !claims.iter().any(is_news)
+        let is_newer = |claim: &Claim| map.default_node().is_some() && claim.epoch > self.epoch;
+        while !claims.iter().any(is_newer)
             && let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await
         {
             claims.extend(answer);
@@ -108,16 +113,16 @@ impl Sentinels {
         Ok(claims)
     }
 
-    async fn question(&self, topology: &Topology, node: &Arc<Node>) -> Result<Claim, String> {
+    async fn ask(&self, node: &Node) -> Result<Claim, String> {
         let command = |name: &str| redis::cmd("SENTINEL").arg(name).arg(&self.master).take();
-        let address = async || match ask(topology, node, &command("GET-MASTER-ADDR-BY-NAME")).await {
+        let address = async || match node.probe(&command("GET-MASTER-ADDR-BY-NAME")).await {
             Ok(Some((host, port))) => Ok(Address::Tcp { host, port }),
-            Ok(None) => Err(format!("{} knows no primary named {:?}", node.address, self.master)),
-            Err(error) => Err(format!("{}: {error}", node.address)),
+            Ok(None) => Err(format!("{} knows no primary named {:?}", node.address(), self.master)),
+            Err(error) => Err(format!("{}: {error}", node.address())),
         };
         let mut before = address().await?;
         loop {
-            let epoch = match ask::<HashMap<String, String>>(topology, node, &command("MASTER")).await {
+            let epoch = match node.probe::<HashMap<String, String>>(&command("MASTER")).await {
                 Ok(fields) => fields.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
                 Err(error @ CallError::Refused { .. }) => {
                     warn!(
@@ -125,7 +130,7 @@ impl Sentinels {
                     );
                     0
                 }
-                Err(error) => return Err(format!("{}: {error}", node.address)),
+                Err(error) => return Err(format!("{}: {error}", node.address())),
             };
             // No command gives both during a failover, so the epoch is read between two equal addresses.
             let after = address().await?;
@@ -136,40 +141,39 @@ impl Sentinels {
     }
 }
 
-/// Whether claims, the latest first, outweigh a working primary that was chosen in `epoch`. Those of an earlier one
-/// come from Sentinels that missed the failover, unless all say so: then they were set up anew.
+/// Whether claims, the latest first, outweigh a working primary that was chosen in `epoch`. Claims of an earlier
+/// epoch come from Sentinels that missed the failover, unless all Sentinels agree, in which case they were set up anew.
 fn is_binding(claims: &[Claim], epoch: u64, sentinels: usize) -> bool {
     let agreed = claims.iter().all(|claim| claim.address == claims[0].address);
     claims[0].epoch > epoch || (agreed && (claims[0].epoch == epoch || claims.len() == sentinels))
 }
 
-async fn is_primary(topology: &Topology, node: &Arc<Node>) -> Result<bool, String> {
-    role(topology, node).await.map(|role| role != Role::Replica).map_err(|error| error.to_string())
+async fn is_primary(node: &Node) -> Result<bool, String> {
+    role_of(node).await.map(|role| role != Role::Replica).map_err(|error| error.to_string())
 }
 
-/// Any event only prompts a survey, so one that is missed or repeated does no harm.
-async fn listen(topology: Arc<Topology>, node: Arc<Node>, news: Arc<Notify>) {
-    let prompt = Arc::new(move |push: PushInfo| {
-        if push.kind == PushKind::Message {
-            news.notify_waiters();
-        }
-        topology.doubt();
-    });
+/// An event only prompts a check, so one that is missed or repeated does no harm.
+async fn listen(sentinel: Arc<Node>, failover_announced: Arc<Notify>, checks: Arc<Checks>) {
     loop {
-        if let Ok(control) = Control::open(&node, Protocol::Pushes(prompt.clone())).await {
-            for event in EVENTS {
-                if let Err(error @ CallError::Refused { .. }) =
-                    control.call::<()>(redis::cmd("SUBSCRIBE").arg(event)).await
-                {
-                    warn!(
-                        "Sentinel {} refuses SUBSCRIBE, so a failover is found by polling: {error}",
-                        node.address
-                    );
+        let mut pause = RESUBSCRIBE;
+        match Subscription::open(&sentinel, &EVENTS).await {
+            Ok(mut events) => {
+                checks.request();
+                while events.next().await.is_ok() {
+                    failover_announced.notify_waiters();
+                    checks.request();
                 }
+                checks.request();
             }
-            control.closed().await;
+            Err(error) if error.is("NOPERM") => {
+                let address = sentinel.address();
+                warn!("Sentinel {address} refuses SUBSCRIBE, so a failover is found by polling: {error}");
+                pause = RESUBSCRIBE_IF_DENIED;
+            }
+            // The checks report a Sentinel that is away or refuses the password, if no other one answers.
+            Err(error) => debug!("cannot subscribe to a Sentinel's events: {error}"),
         }
-        sleep(RESUBSCRIBE).await;
+        sleep(pause).await;
     }
 }
 

@@ -1,18 +1,21 @@
-//! Opens connections to Redis. Names are resolved each time, so a failover by DNS is followed.
+//! Opens sockets to Redis, with or without TLS, and holds the credentials that the proxy logs in with.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::Stream;
-use crate::config::{self, Address};
+use super::error::DialError;
+use super::socket::Stream;
+use crate::config::{Address, ClientTls, Credentials, TlsError};
 
 /// With the system's nine probes, a peer that vanished is noticed within two minutes.
 const KEEPALIVE: TcpKeepalive =
@@ -21,60 +24,92 @@ const KEEPALIVE: TcpKeepalive =
 /// repeats it only after a second, and refuses a Unix one, so the proxy tries again this often.
 const REDIAL: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("cannot reach Redis at {address}: {cause}")]
-pub struct DialError {
-    address: Address,
-    cause: String,
+/// The passwords and certificates for new connections. A reload replaces them.
+#[derive(Default)]
+pub struct Access {
+    tls: Option<(TlsConnector, ClientTls)>,
+    credentials: Option<Credentials>,
 }
 
-impl DialError {
-    pub fn new(address: &Address, cause: impl ToString) -> Self {
-        Self { address: address.clone(), cause: cause.to_string() }
+impl Access {
+    pub fn new(tls: Option<&ClientTls>, credentials: Option<&Credentials>) -> Result<Self, TlsError> {
+        let connector = |tls: &ClientTls| tls.build().map(|built| (Arc::new(built).into(), tls.clone()));
+        Ok(Self { tls: tls.map(connector).transpose()?, credentials: credentials.cloned() })
+    }
+
+    /// Whether the proxy shows a certificate, from which Redis may take the connection's user.
+    pub(super) fn has_certificate(&self) -> bool {
+        self.tls.as_ref().is_some_and(|(_, tls)| tls.identity.is_some())
+    }
+
+    /// The AUTH command that logs the proxy in, if it has a password.
+    pub(super) fn auth_command(&self) -> Option<[&str; 3]> {
+        let Credentials { username, password } = self.credentials.as_ref()?;
+        Some(["AUTH", username.as_deref().unwrap_or("default"), password.expose()])
     }
 }
 
 pub struct Dialer {
-    tls: Option<TlsConnector>,
-    server_name: Option<String>,
-    pub(super) timeout: Duration,
+    access: RwLock<Arc<Access>>,
+    timeout: Duration,
 }
 
 impl Dialer {
-    pub fn new(redis: &config::Redis) -> Result<Self, config::TlsError> {
-        let tls = redis.tls.as_ref().map(|tls| tls.build()).transpose()?;
-        Ok(Self {
-            tls: tls.map(|tls| Arc::new(tls).into()),
-            server_name: redis.tls.as_ref().and_then(|tls| tls.server_name.clone()),
-            timeout: redis.connect_timeout,
-        })
+    pub fn new(access: Access, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self { access: RwLock::new(Arc::new(access)), timeout })
     }
 
-    #[cfg(test)]
-    pub(super) fn plain(timeout: Duration) -> Self {
-        Self { tls: None, server_name: None, timeout }
+    /// Connections that are open stay logged in as they are.
+    pub fn set_access(&self, access: Access) {
+        *self.access.write() = Arc::new(access);
     }
 
-    pub async fn dial(&self, address: &Address) -> Result<Stream, DialError> {
-        match tokio::time::timeout(self.timeout, self.connect(address)).await {
+    pub(super) fn access(&self) -> Arc<Access> {
+        self.access.read().clone()
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Connects to `resolved` if that is given, and otherwise resolves the name in `address`.
+    pub(super) async fn dial(
+        &self,
+        access: &Access,
+        address: &Address,
+        resolved: Option<SocketAddr>,
+    ) -> Result<Stream, DialError> {
+        match tokio::time::timeout(self.timeout, connect(access, address, resolved)).await {
             Ok(stream) => stream.map_err(|error| DialError::new(address, error)),
             Err(_) => Err(DialError::new(address, "no connection within redis.connect_timeout")),
         }
     }
+}
 
-    async fn connect(&self, address: &Address) -> io::Result<Stream> {
-        let (host, port) = match address {
-            Address::Unix(path) => return Ok(Stream::Unix(connect_unix(path).await?)),
-            Address::Tcp { host, port } => (host, *port),
-        };
-        let stream = connect_tcp(host, port).await?;
-        tune(&stream)?;
-        let Some(tls) = &self.tls else { return Ok(Stream::Tcp(stream)) };
-        let name = ServerName::try_from(self.server_name.as_ref().unwrap_or(host).clone());
-        // Boxed, or every plain connection's task would carry room for a TLS session.
-        let stream = Box::pin(tls.connect(name.map_err(io::Error::other)?, stream)).await?;
-        Ok(Stream::Tls(Box::new(stream.into())))
-    }
+pub(super) async fn connect(
+    access: &Access,
+    address: &Address,
+    resolved: Option<SocketAddr>,
+) -> io::Result<Stream> {
+    let (host, port) = match address {
+        Address::Unix(path) => return Ok(Stream::Unix(connect_unix(path).await?)),
+        Address::Tcp { host, port } => (host, *port),
+    };
+    let stream = match resolved {
+        Some(resolved) => connect_tcp(&[resolved]).await?,
+        None => connect_tcp(&resolve(host, port).await?).await?,
+    };
+    tune(&stream)?;
+    let Some((connector, tls)) = &access.tls else { return Ok(Stream::Tcp(stream)) };
+    let name = ServerName::try_from(tls.server_name.as_ref().unwrap_or(host).clone());
+    // The handshake is boxed, or every plain connection's task would carry room for a TLS session.
+    let stream = Box::pin(connector.connect(name.map_err(io::Error::other)?, stream)).await;
+    let stream = stream.map_err(TlsError::reword)?;
+    Ok(Stream::Tls(Box::new(stream.into())))
+}
+
+pub(super) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    Ok(tokio::net::lookup_host((host, port)).await?.collect())
 }
 
 async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
@@ -87,9 +122,8 @@ async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
 }
 
 /// The first attempt goes on beside the later ones, since a distant Redis takes longer than `REDIAL` to answer.
-async fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
-    let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
-    let attempt = || TcpStream::connect(&addresses[..]);
+async fn connect_tcp(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let attempt = || TcpStream::connect(addresses);
     let later = async {
         tokio::time::sleep(REDIAL).await;
         loop {
@@ -114,6 +148,15 @@ pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 impl Stream {
+    /// The IP address and port at the other end. A Unix socket has none.
+    pub(super) fn peer(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(stream) => stream.peer_addr().ok(),
+            Self::Unix(_) => None,
+            Self::Tls(stream) => stream.get_ref().0.peer_addr().ok(),
+        }
+    }
+
     pub(super) fn io(&mut self) -> &mut dyn Io {
         match self {
             Self::Tcp(stream) => stream,
@@ -156,12 +199,13 @@ mod tests {
         let tcp = crowded(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into());
         let port = tcp.0.local_addr().unwrap().as_socket().unwrap().port();
         let unix = crowded(&SockAddr::unix(&path).unwrap());
-        // Less than the kernel waits before it repeats an attempt.
-        let dialer = Dialer::plain(Duration::from_millis(900));
+        // This is less than the kernel waits before it repeats an attempt.
+        let (dialer, access) =
+            (Dialer::new(Access::default(), Duration::from_millis(900)), Access::default());
         for ((listener, _client), address) in
             [(tcp, Address::Tcp { host: "127.0.0.1".into(), port }), (unix, Address::Unix(path))]
         {
-            let mut dialling = pin!(dialer.dial(&address));
+            let mut dialling = pin!(dialer.dial(&access, &address, None));
             assert!(dialling.as_mut().now_or_never().is_none(), "{address} was not kept waiting");
             listener.accept().unwrap();
             assert_eq!(dialling.await.err().map(|error| error.to_string()), None);

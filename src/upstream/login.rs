@@ -1,14 +1,17 @@
-//! Brings a new connection into the state of a client's own, before it carries any request.
+//! Brings a new connection into the state that a client has set up, before it carries any request.
 
-use std::io;
 use std::sync::Arc;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
-use super::{DialError, Node, Socket, Stream};
-use crate::resp::{encode, frame};
+use super::connection::{Connection, decode};
+use super::endpoint::Endpoint;
+use super::error::{CallError, DialError};
+use super::node::Node;
+use super::socket::Socket;
+use crate::resp::frame;
 
-/// All that decides how Redis answers a data command. It has no `Debug`: it holds a client's password.
+/// All that decides how Redis answers a data command. It has no `Debug`, because it holds a client's password.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
     /// `None` is the default user.
@@ -18,27 +21,24 @@ pub struct Identity {
     pub resp3: bool,
 }
 
-/// Commands that must all succeed, and then some whose replies the caller judges.
+/// Commands that must all succeed, followed by questions whose replies the caller judges.
 #[derive(Default)]
 pub struct Login {
-    requests: Vec<u8>,
+    commands: Vec<Vec<Vec<u8>>>,
     required: usize,
-    questions: usize,
 }
 
 pub struct Opened {
     pub socket: Socket,
-    /// The replies to the questions.
+    /// The replies to the questions, as Redis sent them.
     pub answers: Vec<Vec<u8>>,
 }
 
 impl Login {
     pub fn of(identity: &Identity) -> Self {
         let mut login = Self::default();
-        match (&identity.user, &identity.password) {
-            (Some(user), Some(password)) => login.require(&[b"AUTH", user, password]),
-            (None, Some(password)) => login.require(&[b"AUTH", b"default", password]),
-            (_, None) => {}
+        if let Some(password) = &identity.password {
+            login.require(&[b"AUTH", identity.user.as_deref().unwrap_or(b"default"), password]);
         }
         if identity.resp3 {
             login.require(&[b"HELLO", b"3"]);
@@ -49,43 +49,78 @@ impl Login {
         login
     }
 
+    /// Adds a command that must succeed. It is sent before all questions.
     pub fn require(&mut self, args: &[&[u8]]) {
-        encode::command(&mut self.requests, args);
+        self.commands.insert(self.required, args.iter().map(|arg| arg.to_vec()).collect());
         self.required += 1;
     }
 
-    /// Comes after every `require`.
     pub fn ask(&mut self, args: &[&[u8]]) {
-        encode::command(&mut self.requests, args);
-        self.questions += 1;
+        self.commands.push(args.iter().map(|arg| arg.to_vec()).collect());
     }
 
+    /// The arguments of each command, in the order in which they are sent.
+    #[cfg(test)]
+    pub fn commands(&self) -> Vec<Vec<Vec<u8>>> {
+        self.commands.clone()
+    }
+
+    /// How many of the first commands must succeed.
+    #[cfg(test)]
+    pub fn required(&self) -> usize {
+        self.required
+    }
+
+    /// The connection starts as the default user's, never as the proxy's own.
     pub async fn open(self, node: &Node) -> Result<Opened, DialError> {
-        let failed = |cause: &dyn std::fmt::Display| DialError::new(&node.address, cause);
-        let mut stream = node.dialer.dial(&node.address).await?;
-        let replies = tokio::time::timeout(node.dialer.timeout, self.exchange(&mut stream)).await;
-        let mut replies = replies.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
-        let answers = replies.split_off(self.required);
-        if let Some(refusal) = replies.iter().find(|reply| frame::is_error(reply)) {
-            // Only the code: the text of an error may quote the arguments.
-            let code = refusal[1..].split(u8::is_ascii_whitespace).next().unwrap_or_default();
-            return Err(failed(&format_args!(
-                "it answered {} to this client's handshake",
-                code.escape_ascii()
-            )));
-        }
-        Ok(Opened { socket: Socket::new(stream).map_err(|error| failed(&error))?, answers })
+        let endpoint = node.endpoint();
+        let opening = async {
+            let mut connection = endpoint.connect_anonymously().await?;
+            let answers =
+                timeout(endpoint.dialer().timeout(), self.exchange(endpoint, &mut connection)).await;
+            Ok((answers.unwrap_or(Err(CallError::Silent))?, connection))
+        };
+        let (answers, connection) = opening.await.map_err(|error| match error {
+            CallError::Unreachable(error) => error,
+            CallError::Refused { code, .. } => DialError::login_refused(node.address(), code),
+            error => DialError::new(node.address(), error),
+        })?;
+        let socket = Socket::new(connection.into_stream());
+        Ok(Opened { socket: socket.map_err(|error| DialError::new(node.address(), error))?, answers })
     }
 
-    async fn exchange(&self, stream: &mut Stream) -> io::Result<Vec<Vec<u8>>> {
-        let (io, mut input) = (stream.io(), Vec::new());
-        io.write_all(&self.requests).await?;
-        io.flush().await?;
-        while frame::split(&input).count() < self.required + self.questions {
-            if io.read_buf(&mut input).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+    async fn exchange(
+        &self,
+        endpoint: &Endpoint,
+        connection: &mut Connection,
+    ) -> Result<Vec<Vec<u8>>, CallError> {
+        self.commands.iter().try_for_each(|command| connection.queue(command))?;
+        connection.flush().await?;
+        let mut answers = Vec::new();
+        for index in 0..self.commands.len() {
+            let reply = endpoint.receive(connection).await?;
+            if index >= self.required {
+                answers.push(reply.into());
+            } else if frame::is_error(&reply) {
+                decode(&reply)?;
             }
         }
-        Ok(frame::split(&input).map(<[u8]>::to_vec).collect())
+        Ok(answers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn required_commands_go_before_questions() {
+        let identity = Identity { user: None, password: Some(b"secret"[..].into()), db: 2, resp3: true };
+        let mut login = Login::of(&identity);
+        login.ask(&[b"PING"]);
+        login.require(&[b"READONLY"]);
+        let lines: Vec<_> = login.commands().iter().map(|args| args.join(&b' ')).collect();
+        assert_eq!(lines.join(&b';'), b"AUTH default secret;HELLO 3;SELECT 2;READONLY;PING");
+        assert_eq!(login.required(), 4);
     }
 }
