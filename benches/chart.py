@@ -2,7 +2,7 @@
 
 from html import escape
 
-from throughput import PEERS, Results
+from throughput import PEERS, Case, Results
 
 ROW, LABEL, BAR, GAP, TOP = 17, 90, 230, 70, 34
 OURS, THEIRS, INK = "#0b7261", "#a7b0ba", "#24292f"
@@ -17,7 +17,7 @@ def bar(x: float, y: float, fraction: float, colour: str, label: str) -> str:
     return shape + text(x + fraction * BAR + 5, y, label)
 
 
-def draw(results: Results, cases: list[str]) -> str:
+def draw(results: Results, cases: list[Case]) -> str:
     second, bold = LABEL + BAR + GAP, 'font-weight="bold"'
     shapes = [
         text(LABEL, 20, "Throughput ÷ direct (more is better)"),
@@ -30,7 +30,7 @@ def draw(results: Results, cases: list[str]) -> str:
         longest = max(1, *(sample.rate / direct for sample in samples.values()))
         dearest = max(sample.proxy_ns for sample in samples.values())
         y += ROW
-        shapes.append(text(10, y, case, bold))
+        shapes.append(text(10, y, case.title, bold))
         for name, sample in samples.items():
             y += ROW
             colour, ratio = OURS if name == "herdgate" else THEIRS, sample.rate / direct

@@ -2,7 +2,6 @@
 
 import heapq
 import selectors
-import threading
 import time
 import urllib.request
 from collections.abc import Callable, Generator
@@ -10,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import median
 
-from processes import Lab, origin, rule
+import web
+from processes import Lab
+from tables import table
+from turns import Plan
 from wire import TIMEOUT, Connection, encode
 
 CLIENTS = 1000
@@ -31,23 +32,6 @@ class Herd:
     last_reply_seconds: float
     commands_per_client: float
     origin_requests: float
-
-
-class SlowOrigin(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    requests = 0
-
-    def do_GET(self) -> None:
-        SlowOrigin.requests += 1
-        time.sleep(ORIGIN_SECONDS)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(VALUE)))
-        self.end_headers()
-        self.wfile.write(VALUE)
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
 
 
 def plain_get(key: str) -> Script:
@@ -98,13 +82,11 @@ def run_herd(connections: list[Connection], scripts: list[Script]) -> float:
         return time.monotonic() - start
 
 
-def measure(lab: Lab, rounds: int) -> dict[str, Herd]:
+def measure(lab: Lab, plan: Plan) -> str:
     with ExitStack() as cleanup:
-        service = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), SlowOrigin))
-        threading.Thread(target=service.serve_forever, daemon=True).start()
-        cleanup.callback(service.shutdown)
-        redis = lab.redis()
-        rules = origin(service.server_port) + rule("shops", "shop:<id:int>", 'ttl = "1h"')
+        service = cleanup.enter_context(web.serve(VALUE, ORIGIN_SECONDS))
+        redis, clients = lab.redis(), plan.scaled(CLIENTS)
+        rules = service.toml() + web.rule("shops", "shop:<id:int>", 'ttl = "1h"')
         proxies = [lab.herdgate(redis, rules).port for _ in range(3)]
         observer, holder = (cleanup.enter_context(Connection(redis.port)) for _ in range(2))
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -117,17 +99,17 @@ def measure(lab: Lab, rounds: int) -> dict[str, Herd]:
         def herd(ports: list[int], script: Callable[[str], Script], key: str) -> Herd:
             with ExitStack() as opened:
                 connections = [
-                    opened.enter_context(Connection(ports[n % len(ports)])) for n in range(CLIENTS)
+                    opened.enter_context(Connection(ports[n % len(ports)])) for n in range(clients)
                 ]
                 for connection in connections:
                     connection.call("PING")
                 commands, requests = (
                     observer.counter("stats", "total_commands_processed:"),
-                    SlowOrigin.requests,
+                    service.requests,
                 )
                 seconds = run_herd(connections, [script(key) for _ in connections])
                 commands = observer.counter("stats", "total_commands_processed:") - commands
-                return Herd(seconds, commands / CLIENTS, SlowOrigin.requests - requests)
+                return Herd(seconds, commands / clients, service.requests - requests)
 
         ways: dict[str, tuple[list[int], Callable[[str], Script]]] = {
             "herdgate, three proxies": (proxies, plain_get),
@@ -137,7 +119,13 @@ def measure(lab: Lab, rounds: int) -> dict[str, Herd]:
             ),
         }
         herds: dict[str, list[Herd]] = {name: [] for name in ways}
-        for number in range(rounds):
+        for number in range(plan.rounds):
             for place, (name, (ports, script)) in enumerate(ways.items()):
                 herds[name].append(herd(ports, script, f"shop:{number * len(ways) + place}"))
-    return {name: Herd(*map(median, zip(*map(astuple, taken), strict=True))) for name, taken in herds.items()}
+    rows = [row(name, taken) for name, taken in herds.items()]
+    return table("Stampede | Origin requests | Last reply ÷ origin's time | Redis commands a client", rows)
+
+
+def row(name: str, herds: list[Herd]) -> tuple[str, ...]:
+    seconds, commands, requests = map(median, zip(*map(astuple, herds), strict=True))
+    return name, f"{requests:.0f}", f"{seconds / ORIGIN_SECONDS:.2f}", f"{commands:.2f}"

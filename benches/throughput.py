@@ -1,51 +1,76 @@
-"""Throughput, latency, CPU and memory under redis-benchmark: every contender in turn, round after round."""
+"""Throughput, latency and CPU under redis-benchmark, for Redis itself, other proxies and herdgate's set-ups."""
 
-import csv
 import os
-import subprocess
 import sys
-from dataclasses import astuple, dataclass
-from statistics import median
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 
-from processes import Lab, Server, free_port, origin, rule
+import web
+from processes import Lab, Server
+from turns import Plan, Sample, Turn, redis_benchmark, take_turns, warm_up
 from wire import Connection
 
 KEYS = 10_000
 LARGE_KEYS = 100
 SMALL, LARGE = "x" * 256, "x" * 65536
-LOGICAL = 'strategy = "logical"\nttl = "1h"\nstale_for = "1h"'
 PEERS = ("HAProxy", "twemproxy", "predixy")
-RUN_TIMEOUT = 120
+# Begins the name of a set-up that runs on the binary to compare with.
+BASELINE = "baseline"
+
+MUTEX = 'ttl = "1h"\n'
+STALE = MUTEX + 'stale_for = "1h"\n'
+LOGICAL = STALE + 'strategy = "logical"\n'
+keys_rule = partial(web.rule, "keys", "key:<id>")
+# The rules of each set-up in which every key matches one.
+RULES = {
+    "mutex": keys_rule(MUTEX),
+    "mutex-stale": keys_rule(STALE),
+    "logical": keys_rule(LOGICAL),
+    "client-filled": '[[rules]]\nname = "keys"\npattern = "key:<id>"\nfilled_by = "client"\n',
+    "100-rules": "".join(web.rule(f"r{n}", f"key{n}:<id>", LOGICAL) for n in range(99)) + keys_rule(LOGICAL),
+    "near-cache": keys_rule(LOGICAL + 'near_ttl = "1h"'),
+}
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    requests: int
+    title: str
     options: str
     command: tuple[str, ...]
-    # The other set-ups of herdgate that it is run with.
-    variants: tuple[str, ...] = ()
+    # The set-ups that it is run with, beside herdgate with no rules.
+    setups: tuple[str, ...] = ()
 
 
-GET = ("GET", "key:__rand_int__")
-SET = ("SET", "set:__rand_int__", SMALL)
+GET, SET = ("GET", "key:__rand_int__"), ("SET", "key:w__rand_int__", SMALL)
+ONE, MANY, PIPELINED = f"-c 1 -r {KEYS}", f"-c 50 -r {KEYS}", f"-c 50 -P 16 -r {KEYS}"
 CASES = (
-    Case("GET, 50 clients", 150_000, f"-c 50 -r {KEYS}", GET, ("logical", "2 workers", "Cluster")),
+    Case("get", "GET, 50 clients", MANY, GET, ("mutex",)),
     Case(
+        "get-pipelined",
         "GET, 50 clients, pipeline 16",
-        1_000_000,
-        f"-c 50 -P 16 -r {KEYS}",
+        PIPELINED,
         GET,
-        ("logical", "100 rules", "near cache", "2 workers", "Cluster"),
+        (*RULES, "2-workers", "cluster", "baseline-mutex"),
     ),
-    Case("GET, 1 client", 20_000, f"-c 1 -r {KEYS}", GET),
-    Case("SET, 50 clients", 150_000, f"-c 50 -r {KEYS}", SET),
-    Case("SET, 50 clients, pipeline 16", 600_000, f"-c 50 -P 16 -r {KEYS}", SET),
-    Case("GET of 64 KiB, 50 clients", 20_000, f"-c 50 -r {LARGE_KEYS}", ("GET", "large:__rand_int__")),
-    Case("SET of 64 KiB, 50 clients", 20_000, f"-c 50 -r {LARGE_KEYS}", ("SET", "large:__rand_int__", LARGE)),
-    Case("GET of one key, 50 clients", 150_000, "-c 50", ("GET", "key:000000000001"), ("logical",)),
+    Case("get-alone", "GET, 1 client", ONE, GET, ("mutex",)),
+    Case("set", "SET, 50 clients", MANY, SET, ("mutex", "client-filled", "baseline-mutex")),
+    Case("set-pipelined", "SET, 50 clients, pipeline 16", PIPELINED, SET, ("mutex",)),
+    Case("set-alone", "SET, 1 client", ONE, SET, ("mutex", "client-filled")),
+    Case("get-large", "GET of 64 KiB, 50 clients", f"-c 50 -r {LARGE_KEYS}", ("GET", "large:__rand_int__")),
+    Case(
+        "set-large",
+        "SET of 64 KiB, 50 clients",
+        f"-c 50 -r {LARGE_KEYS}",
+        ("SET", "large:__rand_int__", LARGE),
+    ),
+    Case("get-hot", "GET of one key, 50 clients", "-c 50", ("GET", "key:000000000001"), ("mutex",)),
 )
+
+Results = dict[Case, dict[str, Sample]]
 
 
 @dataclass(frozen=True)
@@ -54,101 +79,111 @@ class Contender:
     proxy: Server | None
     nodes: list[Server]
 
+    def counters(self) -> tuple[int, int, int]:
+        """The proxy's CPU time, Redis's, and the GETs that Redis has run."""
+        reads = 0
+        for node in self.nodes:
+            with Connection(node.port) as connection:
+                reads += connection.counter("commandstats", "cmdstat_get:calls=")
+        return self.proxy.cpu_ns() if self.proxy else 0, sum(node.cpu_ns() for node in self.nodes), reads
 
-@dataclass(frozen=True)
-class Sample:
-    rate: float
-    p50_ms: float
-    p99_ms: float
-    proxy_ns: float
-    redis_ns: float
-    peak_mib: float
-    # GETs that Redis ran, for each request.
-    reads: float
-
-
-Results = dict[str, dict[str, Sample]]
-
-
-def start_contenders(lab: Lab) -> dict[str, Contender]:
-    redis, cluster = lab.redis(), lab.cluster()
-    # Every key is a hit, so no origin listens. A load would be an error, and fail the run.
-    api = origin(free_port())
-    logical = rule("keys", "key:<id>", LOGICAL)
-    others = "".join(rule(f"rule{number}", f"key{number}:<id>", LOGICAL) for number in range(99))
-    proxies = {"HAProxy": lab.haproxy(redis), "twemproxy": lab.twemproxy(redis)}
-    if predixy := os.environ.get("PREDIXY"):
-        proxies["predixy"] = lab.predixy(redis, predixy)
-    proxies |= {
-        "herdgate": lab.herdgate(redis),
-        "herdgate, logical": lab.herdgate(redis, api + logical),
-        "herdgate, 100 rules": lab.herdgate(redis, api + others + logical),
-        "herdgate, near cache": lab.herdgate(redis, api + logical + 'near_ttl = "1h"\n'),
-        "herdgate, 2 workers": lab.herdgate(redis, workers=2),
-    }
-    contenders = {"direct": Contender(redis.port, None, [redis])}
-    contenders |= {name: Contender(proxy.port, proxy, [redis]) for name, proxy in proxies.items()}
-    in_front = lab.herdgate(cluster[0])
-    contenders["herdgate, Cluster"] = Contender(in_front.port, in_front, cluster)
-    for port in (redis.port, in_front.port):
-        with Connection(port) as connection:
-            connection.call_all(("SET", f"key:{number:012}", SMALL, "EX", "7200") for number in range(KEYS))
-            connection.call_all(("SET", f"large:{number:012}", LARGE) for number in range(LARGE_KEYS))
-    return contenders
+    def turn(self, case: Case, requests: int) -> Sample:
+        if self.proxy:
+            self.proxy.forget_peak()
+        before = self.counters()
+        sample = redis_benchmark(self.port, requests, case.options, case.command)
+        proxy_ns, redis_ns, reads = (
+            (new - old) / requests for new, old in zip(self.counters(), before, strict=True)
+        )
+        peak = self.proxy.memory_kib("VmHWM") / 1024 if self.proxy else 0
+        return replace(sample, proxy_ns=proxy_ns, redis_ns=redis_ns, peak_mib=peak, reads=reads)
 
 
-def reads_so_far(contender: Contender) -> int:
-    total = 0
-    for node in contender.nodes:
-        with Connection(node.port) as connection:
-            total += connection.counter("commandstats", "cmdstat_get:calls=")
-    return total
+class Contenders:
+    """Starts each contender when a case first needs it."""
+
+    def __init__(self, lab: Lab, baseline: Path | None) -> None:
+        self.lab, self.baseline, self.predixy = lab, baseline, os.environ.get("PREDIXY")
+        # Every read is a hit. A load would fail, and end the run.
+        self.origin = lab.cleanup.enter_context(web.serve(None)).toml()
+        self.started: dict[str, Contender] = {}
+
+    def has(self, name: str) -> bool:
+        return bool(self.baseline) if name.startswith(BASELINE) else name != "predixy" or bool(self.predixy)
+
+    def __getitem__(self, name: str) -> Contender:
+        if name not in self.started:
+            self.started[name] = self.start(name)
+        return self.started[name]
+
+    @cached_property
+    def redis(self) -> Server:
+        return with_keys(self.lab.redis())
+
+    def start(self, name: str) -> Contender:
+        lab, redis = self.lab, self.redis
+        match name:
+            case "direct":
+                return Contender(redis.port, None, [redis])
+            case "cluster":
+                nodes = lab.cluster()
+                proxy = with_keys(lab.herdgate(nodes[0]))
+                return Contender(proxy.port, proxy, nodes)
+            case "HAProxy":
+                proxy = lab.haproxy(redis)
+            case "twemproxy":
+                proxy = lab.twemproxy(redis)
+            case "predixy" if self.predixy:
+                proxy = lab.predixy(redis, self.predixy)
+            case "2-workers":
+                proxy = lab.herdgate(redis, workers=2)
+            case _:
+                rules = RULES.get(name.removeprefix(f"{BASELINE}-"))
+                binary = self.baseline if name.startswith(BASELINE) else None
+                proxy = lab.herdgate(redis, self.origin + rules if rules else "", binary=binary)
+        return Contender(proxy.port, proxy, [redis])
 
 
-def sample(case: Case, contender: Contender, requests: int) -> Sample:
-    proxy = contender.proxy
-
-    def counters() -> tuple[int, int, int]:
-        redis_ns = sum(node.cpu_ns() for node in contender.nodes)
-        return proxy.cpu_ns() if proxy else 0, redis_ns, reads_so_far(contender)
-
-    if proxy:
-        proxy.forget_peak()
-    options = f"-h 127.0.0.1 -p {contender.port} -n {requests} --csv {case.options}".split()
-    before = counters()
-    done = subprocess.run(
-        ["redis-benchmark", *options, *case.command],
-        check=False,
-        capture_output=True,
-        text=True,
-        timeout=RUN_TIMEOUT,
-    )
-    proxy_ns, redis_ns, reads = ((new - old) / requests for new, old in zip(counters(), before, strict=True))
-    if done.returncode != 0:
-        raise SystemExit(f"redis-benchmark failed on {case.name}: {done.stderr}")
-    row = next(csv.DictReader(done.stdout.splitlines()))
-    peak = proxy.memory_kib("VmHWM") / 1024 if proxy else 0
-    latencies = float(row["p50_latency_ms"]), float(row["p99_latency_ms"])
-    return Sample(float(row["rps"]), *latencies, proxy_ns, redis_ns, peak, reads)
+def with_keys(server: Server) -> Server:
+    with Connection(server.port) as connection:
+        connection.call_all(("SET", f"key:{number:012}", SMALL, "EX", "7200") for number in range(KEYS))
+        connection.call_all(("SET", f"large:{number:012}", LARGE) for number in range(LARGE_KEYS))
+    return server
 
 
-def measure(lab: Lab, rounds: int, only: str) -> Results:
-    """The median of each figure. Each round starts with another contender, so that none always follows the same."""
-    contenders = start_contenders(lab)
+def policy_during(turn: Turn, proxy: Server, seconds: float) -> int:
+    """SCHED_BATCH if herdgate uses it at any time in such a turn, and else the default."""
+    seen: set[int] = set()
+    requests = warm_up(turn, seconds)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(turn, requests)
+        while not running.done():
+            seen |= proxy.policies()
+            time.sleep(0.02)
+        running.result()
+    return os.SCHED_BATCH if os.SCHED_BATCH in seen else os.SCHED_OTHER
+
+
+def level_scheduling(case: Case, contenders: Contenders, peers: list[str], seconds: float) -> None:
+    """A busy herdgate switches to SCHED_BATCH, which helps any proxy on shared cores, so its peers follow it."""
+    ours = contenders["herdgate"]
+    assert ours.proxy
+    policy = policy_during(partial(ours.turn, case), ours.proxy, seconds)
+    print("  peers run as", "SCHED_BATCH" if policy == os.SCHED_BATCH else "SCHED_OTHER", file=sys.stderr)
+    for name in peers:
+        if peer := contenders[name].proxy:
+            peer.set_policy(policy)
+
+
+def measure(lab: Lab, plan: Plan, cases: list[Case], baseline: Path | None) -> Results:
+    contenders = Contenders(lab, baseline)
     results: Results = {}
-    for case in (case for case in CASES if only in case.name):
-        print(case.name, file=sys.stderr)
-        wanted = ("direct", *PEERS, "herdgate", *(f"herdgate, {variant}" for variant in case.variants))
-        names = [name for name in wanted if name in contenders]
-        samples: dict[str, list[Sample]] = {name: [] for name in names}
-        for name in names:
-            sample(case, contenders[name], case.requests // 5)
-        for number in range(rounds):
-            first = number % len(names)
-            for name in names[first:] + names[:first]:
-                samples[name].append(sample(case, contenders[name], case.requests))
-        results[case.name] = {
-            name: Sample(*map(median, zip(*map(astuple, taken), strict=True)))
-            for name, taken in samples.items()
-        }
+    for case in cases:
+        print(case.title, file=sys.stderr)
+        wanted = ("direct", *PEERS, "herdgate", BASELINE, *case.setups)
+        names = [name for name in wanted if contenders.has(name) and plan.includes(name)]
+        if peers := [name for name in names if name in PEERS]:
+            level_scheduling(case, contenders, peers, plan.seconds)
+        turns = {name: partial(contenders[name].turn, case) for name in names}
+        results[case] = take_turns(turns, plan.rounds, plan.seconds)
     return results

@@ -1,11 +1,12 @@
 """As little of a Redis client as the measurements need."""
 
 import re
+import selectors
 import socket
 from collections.abc import Iterable
 from typing import Self
 
-TIMEOUT = 60.0
+TIMEOUT = 30.0
 
 
 def encode(*args: str) -> bytes:
@@ -34,8 +35,19 @@ class Connection:
             return self.file.read(int(line[1:]) + 2)[:-2]
         return line[1:-2]
 
-    def call(self, *args: str) -> bytes:
+    def skip(self, replies: int) -> None:
+        """Reads so many replies that are not arrays, of which any may be an error."""
+        for _ in range(replies):
+            if self.file.peek(1).startswith(b"-"):
+                self.file.readline()
+            else:
+                self.read()
+
+    def send(self, *args: str) -> None:
         self.socket.sendall(encode(*args))
+
+    def call(self, *args: str) -> bytes:
+        self.send(*args)
         return self.read()
 
     def call_all(self, commands: Iterable[tuple[str, ...]]) -> None:
@@ -48,3 +60,23 @@ class Connection:
         """The number that follows `pattern` in INFO, or 0 if that is not there yet."""
         found = re.search(pattern + r"(\d+)", self.call("INFO", section).decode())
         return int(found[1]) if found else 0
+
+
+def discard_replies(connections: list[Connection], size: int) -> None:
+    """Reads so many bytes from each connection, from all at once, and keeps none."""
+    buffer, left = bytearray(2**18), dict.fromkeys(connections, size)
+    with selectors.DefaultSelector() as selector:
+        for connection in connections:
+            selector.register(connection.socket, selectors.EVENT_READ, connection)
+        while selector.get_map():
+            if not (ready := selector.select(TIMEOUT)):
+                raise SystemExit("a reply did not come whole")
+            for entry, _ in ready:
+                received = entry.data.socket.recv_into(buffer, min(len(buffer), left[entry.data]))
+                if not received:
+                    raise SystemExit("a connection was closed before its reply had come")
+                if left[entry.data] == size and buffer.startswith(b"-"):
+                    raise SystemExit(f"unexpected reply: {bytes(buffer[: min(received, 100)])!r}")
+                left[entry.data] -= received
+                if not left[entry.data]:
+                    selector.unregister(entry.fileobj)
