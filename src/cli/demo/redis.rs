@@ -25,8 +25,9 @@ const MISSING: &str = "the demo needs redis-server or valkey-server, and neither
   Alpine           sudo apk add redis
   macOS            brew install redis";
 
-/// Its input ends when the demo dies, even by SIGKILL, where no destructor runs.
-const UNDERTAKER: &str = r#"read -r _; kill -9 "$1"; rm -rf "$2""#;
+/// A script that stops Redis and removes its folder when its input ends. That happens however the demo dies, even
+/// by SIGKILL, where no destructor runs.
+const WATCHDOG: &str = r#"read -r _; kill -9 "$1"; rm -rf "$2""#;
 
 #[derive(Clone, Copy)]
 pub struct Flavour(&'static str);
@@ -45,7 +46,7 @@ impl Flavour {
 pub struct Redis {
     pub address: SocketAddr,
     pub flavour: Flavour,
-    _undertaker: Option<Process>,
+    _watchdog: Option<Process>,
     server: Process,
     folder: TempDir,
 }
@@ -88,10 +89,10 @@ impl Redis {
                 server => server.map_err(|cause| format!("cannot run {}: {cause}", flavour.server()))?,
             };
             let mut command = Command::new("/bin/sh");
-            command.args(["-c", UNDERTAKER, "sh", &server.0.id().to_string()]).arg(folder.path());
-            let undertaker =
+            command.args(["-c", WATCHDOG, "sh", &server.0.id().to_string()]).arg(folder.path());
+            let watchdog =
                 Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
-            return Ok(Self { address, flavour, _undertaker: undertaker.ok(), server, folder });
+            return Ok(Self { address, flavour, _watchdog: watchdog.ok(), server, folder });
         }
         Err(MISSING.into())
     }
