@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{Pattern, Secret, Template};
 
 #[derive(Debug, Clone)]
@@ -13,6 +16,8 @@ pub struct Config {
     pub log: Log,
     pub origins: Vec<Origin>,
     pub rules: Vec<Rule>,
+    /// The indices of the rules without a `db`, which follow the database in Redis's URL.
+    pub(super) rules_without_db: Vec<usize>,
 }
 
 /// How clients are served. Fixed until a restart.
@@ -52,7 +57,7 @@ pub struct Limits {
     pub max_bulk_size: usize,
     /// The longest whole request.
     pub max_request_size: usize,
-    /// Requests held for a client that keeps sending while it reads no replies.
+    /// Requests held for a client that keeps sending while its next request waits.
     pub max_backlog: usize,
 }
 
@@ -66,6 +71,8 @@ pub struct Redis {
     /// For the proxy's own commands on data nodes.
     pub credentials: Option<Credentials>,
     pub sentinel: Option<Sentinel>,
+    /// The database in the URL, or else 0. It is the default of rules and of the command line.
+    pub db: u32,
     pub lease_ttl: Duration,
     /// Holds no braces, which would change the slot of side keys.
     pub key_prefix: String,
@@ -101,10 +108,17 @@ pub struct ClientTls {
     pub ca_file: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
-    /// Sent as SNI and verified, in place of the host that is dialled. Redis only.
+    /// Sent as SNI and verified, in place of the host that is dialled.
     pub server_name: Option<String>,
     /// When false, the connection is encrypted but the server's certificate is not checked.
     pub verify: bool,
+}
+
+impl ClientTls {
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
+        self.ca_file.iter().chain(identity).cloned().collect()
+    }
 }
 
 impl Default for ClientTls {
@@ -127,11 +141,15 @@ pub struct Origin {
     pub kind: OriginKind,
     /// May hold a password. For SQLite, the file's path.
     pub url: Secret,
+    /// Present for PostgreSQL and MySQL.
+    pub database: Option<Database>,
     pub headers: Vec<(String, Secret)>,
     /// An HTTP proxy to reach the origin through.
     pub proxy: Option<Secret>,
     pub follow_redirects: bool,
     pub tls: ClientTls,
+    /// Makes an origin whose certificate files have been replaced unequal to the old one, so that a reload applies them.
+    pub certificates_digest: u64,
     pub timeout: Duration,
     pub max_response_size: usize,
     pub max_concurrency: usize,
@@ -145,9 +163,75 @@ pub struct Origin {
     pub changes: Changes,
 }
 
+/// How a PostgreSQL or MySQL server is reached, whichever way its URL was written.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Database {
+    /// Never empty. A Unix address is the socket's file, not its folder.
+    pub hosts: Vec<Address>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub name: Option<String>,
+    /// Already takes account of a named CA and of `tls.verify`.
+    pub ssl_mode: SslMode,
+    /// The origin's `tls` together with the files that the URL names.
+    pub tls: ClientTls,
+    pub connect_timeout: Option<Duration>,
+    /// Whether the hosts are tried in a random order.
+    pub shuffle_hosts: bool,
+    /// PostgreSQL: further start-up parameters.
+    pub settings: Vec<(String, String)>,
+    /// PostgreSQL: the value for `search_path`, in that setting's own syntax.
+    pub schema: Option<String>,
+    /// PostgreSQL: which of the hosts will do.
+    pub target: Target,
+    /// PostgreSQL: whether the login is bound to the TLS session.
+    pub channel_binding: ChannelBinding,
+    /// PostgreSQL: whether TLS begins at once, without being asked for first.
+    pub direct_tls: bool,
+    /// PostgreSQL: whether the URL says that it leads to a pooler, where no statement may stay prepared.
+    pub pooler: bool,
+    /// MySQL: whether the password may be sent as it is when the server asks for that.
+    pub cleartext_password: bool,
+}
+
+/// libpq's `sslmode`, from the weakest to the strictest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SslMode {
+    Disable,
+    /// Encrypts if the server can, whatever its certificate.
+    Prefer,
+    /// Encrypts, whatever the certificate.
+    Require,
+    /// Checks who issued the certificate.
+    VerifyCa,
+    /// Also checks the host's name.
+    VerifyFull,
+}
+
+/// libpq's `target_session_attrs`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+/// libpq's `channel_binding`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ChannelBinding {
+    Disable,
+    Prefer,
+    Require,
+}
+
 /// How a database's change log is read. It matters only if some rule's `invalidate` names the origin.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Changes {
+    /// The origin's, with `changes.url` and its credentials applied.
+    pub database: Option<Database>,
     /// Replaces the origin's URL, for an origin that is a pooler or a replica.
     pub url: Option<Secret>,
     /// Replaces the user in the URL.
@@ -261,8 +345,10 @@ pub struct Batch {
     pub key: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Shape {
+    #[default]
     Row,
     Rows,
     Value,
@@ -297,8 +383,10 @@ pub struct Policy {
     pub time_zone: jiff::tz::TimeZone,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Strategy {
+    #[default]
     Mutex,
     Logical,
 }

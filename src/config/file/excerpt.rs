@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::keys::{self, Kind};
+use super::schema::Key;
 
 /// How much of some text may be shown.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,12 +17,13 @@ pub enum Show {
 }
 
 impl Show {
-    pub fn of(kind: Kind) -> Self {
-        match kind {
-            Kind::Password | Kind::Headers | Kind::NamedSections(_) => Self::Nothing,
-            Kind::Url | Kind::Urls => Self::Address,
-            _ if kind.children().iter().any(|key| Self::of(key.kind) != Self::All) => Self::Nothing,
-            _ => Self::All,
+    pub fn of(key: &Key) -> Self {
+        if key.holds_secret() {
+            Self::Nothing
+        } else if key.is_url() {
+            Self::Address
+        } else {
+            Self::All
         }
     }
 }
@@ -93,12 +94,12 @@ fn judge(line: &str, in_headers: bool) -> (usize, Show) {
     let value = rest.trim_start().strip_prefix(['=', ':']).map(str::trim_start);
     let value_start = line.len() - value.unwrap_or(rest.trim_start()).len();
     let name = key.rsplit('.').next().unwrap_or(key);
-    match keys::all().into_iter().find(|(_, known)| known.name == name) {
+    match Key::all().into_iter().find(|(_, known)| known.name() == name) {
         // Another key may follow on the same line.
-        Some((_, known)) if Show::of(known.kind) == Show::All && rest.to_lowercase().contains("passw") => {
+        Some((_, known)) if Show::of(&known) == Show::All && rest.to_lowercase().contains("passw") => {
             (value_start, Show::Nothing)
         }
-        Some((_, known)) if !in_headers && !names_headers(line) => (value_start, Show::of(known.kind)),
+        Some((_, known)) if !in_headers && !names_headers(line) => (value_start, Show::of(&known)),
         // A bare word, or one that ends in base64's padding, could be a secret that slipped onto its own line.
         _ if value.is_none_or(|value| value.trim_matches(['=', '"', '\'']).is_empty()) => {
             (key_start, Show::Nothing)

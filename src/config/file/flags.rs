@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::ConfigError;
-use super::redis::{Endpoints, credentials};
+use super::redis::credentials;
+use super::redis_url::{RedisUrls, combine_tls};
 use super::server::{add_listener, check_no_loop};
 use super::url::Login;
-use crate::config::{Config, Server};
+use crate::config::{ClientTls, Config, ListenerTls, Redis, Sentinel, Server};
 
 impl Config {
     /// Replaces the listeners, unless `addresses` is empty.
@@ -22,13 +23,14 @@ impl Config {
         Ok(())
     }
 
-    /// Replaces Redis's address. The file's credentials stay unless the URL has its own.
-    pub fn set_redis(&mut self, url: &str) -> Result<(), ConfigError> {
+    /// Replaces Redis's address, and returns warnings about the URL. The file's credentials, TLS settings and default
+    /// database stay unless the URL has its own.
+    pub fn set_redis(&mut self, url: &str) -> Result<Vec<String>, ConfigError> {
         let flag = |cause| ConfigError::Flag { flag: "--redis", cause };
-        let (redis, mut endpoints) = (&mut self.redis, Endpoints::default());
-        endpoints.add(url.trim(), redis.sentinel.is_some(), Path::new("")).map_err(flag)?;
-        if endpoints.login != Login::default() {
-            let given = credentials(endpoints.login).map_err(flag)?;
+        let (redis, mut urls) = (&mut self.redis, RedisUrls::default());
+        let warnings = urls.add(url.trim(), redis.sentinel.is_some(), Path::new("")).map_err(flag)?;
+        if urls.login != Login::default() {
+            let given = credentials(urls.login).map_err(flag)?;
             match &mut redis.sentinel {
                 Some(sentinel) => {
                     redis.credentials = redis.credentials.take().or(given.clone());
@@ -37,9 +39,17 @@ impl Config {
                 None => redis.credentials = given,
             }
         }
-        redis.tls = endpoints.tls.then(|| redis.tls.take().unwrap_or_default());
-        redis.addresses = endpoints.addresses;
-        Ok(())
+        redis.tls = urls
+            .tls
+            .map(|tls| combine_tls(tls, redis.tls.take().unwrap_or_default()))
+            .transpose()
+            .map_err(flag)?;
+        redis.addresses = urls.addresses;
+        if let Some(db) = urls.db {
+            redis.db = db;
+            self.rules_without_db.iter().for_each(|&index| self.rules[index].db = db);
+        }
+        Ok(warnings.iter().map(|warning| format!("--redis: {warning}")).collect())
     }
 
     /// Checks the addresses against each other, once both flags have been applied.
@@ -70,12 +80,29 @@ impl Config {
             ("announce", old.announce != *announce),
             ("drain_timeout", old.drain_timeout != *drain_timeout),
             ("admin", old.admin != *admin),
-            ("tls", old.tls != *tls),
+            ("tls", old.tls.as_ref().map(checks_clients) != tls.as_ref().map(checks_clients)),
             ("limits", old.limits != *limits),
             ("log", self.log != new.log),
             ("near_cache", old.near_cache_size != *near_cache_size),
-            ("redis", self.redis != new.redis),
+            ("redis", fixed_part(&self.redis) != fixed_part(&new.redis)),
         ];
         changes.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect()
+    }
+}
+
+/// A reload takes up new certificates, but does not change who must present one.
+fn checks_clients(tls: &ListenerTls) -> bool {
+    tls.client_ca_file.is_some()
+}
+
+/// Without what a reload applies: credentials, the details of TLS, and the rules' default database.
+fn fixed_part(redis: &Redis) -> Redis {
+    let redis = redis.clone();
+    Redis {
+        tls: redis.tls.map(|_| ClientTls::default()),
+        credentials: None,
+        sentinel: redis.sentinel.map(|sentinel| Sentinel { credentials: None, ..sentinel }),
+        db: 0,
+        ..redis
     }
 }

@@ -1,38 +1,112 @@
-//! A rule's `invalidate`.
+//! The entries of a rule's `invalidate`.
 
-use super::fault::Fault;
-use super::http::unknown_capture;
-use super::rule::find_origin;
-use super::table::Table;
-use crate::config::{InvalidatedKeys, Invalidation, Origin, OriginKind, Rule};
+use std::collections::HashMap;
 
-pub fn read_all(table: &Table, rule: &Rule, origins: &[Origin]) -> Result<Vec<Invalidation>, Fault> {
-    table.tables("invalidate")?.iter().map(|entry| read(entry, rule, origins)).collect()
+use super::context::Context;
+use super::fault::{Fault, Located, forbid};
+use super::keys::{Invalidate, Root};
+use super::scalar::Name;
+use super::setting::{List, Named, Section, Setting};
+use super::{origin, query};
+use crate::config::{InvalidatedKeys, Invalidation, Origin, OriginKind, Pattern, Rule};
+
+pub fn read(
+    entry: &Section<Invalidate>,
+    rule: &Rule,
+    origins: &[Origin],
+    context: &Context,
+) -> Result<Invalidation, Fault> {
+    let origin = read_source(entry, rule, origins)?;
+    let keys = match (&entry.query, &entry.columns) {
+        (Some(query), columns) => {
+            forbid(&[columns], "cannot be used with `query`, whose own columns are the captures")?;
+            read_query(query, &entry.params, origins[origin].kind, context)?
+        }
+        (None, columns) => {
+            forbid(&[&entry.params], "needs `query`")?;
+            columns
+                .as_ref()
+                .map_or(Ok(InvalidatedKeys::All), |columns| read_columns(columns, &rule.pattern))?
+        }
+    };
+    Ok(Invalidation { origin, table: entry.table.0.clone(), keys })
 }
 
-fn read(entry: &Table, rule: &Rule, origins: &[Origin]) -> Result<Invalidation, Fault> {
-    let origin = match rule.origin() {
-        Some(origin) if !entry.has("origin") => origin,
-        _ => find_origin(&entry.value("origin")?, origins)?,
+fn read_source(entry: &Section<Invalidate>, rule: &Rule, origins: &[Origin]) -> Result<usize, Fault> {
+    let index = match (&entry.origin, rule.origin()) {
+        (None, Some(index)) => index,
+        (name, _) => origin::find(entry.require("origin", name)?, origins)?,
     };
-    if !matches!(origins[origin].kind, OriginKind::Postgres | OriginKind::Mysql) {
-        return Err(entry.fault_at("origin", "only PostgreSQL and MySQL have a change log to follow"));
-    }
-    let mut columns = Vec::new();
-    for (name, column) in entry.pairs("columns")? {
-        let capture = rule.pattern.captures().iter().position(|capture| capture.name == name.text());
-        let capture = capture.ok_or_else(|| unknown_capture(&name, name.text(), &rule.pattern))?;
-        columns.push((capture, column.text().to_owned()));
-    }
-    columns.sort();
-    let keys = match entry.optional("query")? {
-        Some(query) => {
-            let params = if entry.has("params") { entry.list("params")? } else { Vec::new() };
-            let params = params.iter().map(|column| column.text().to_owned()).collect();
-            InvalidatedKeys::Query { query: query.text().to_owned(), params }
+    let (kind, help) = match origins[index].kind {
+        OriginKind::Postgres | OriginKind::Mysql => return Ok(index),
+        OriginKind::Sqlite => ("SQLite", "have the application send DEL when it writes, or shorten `ttl`"),
+        OriginKind::Http => {
+            ("HTTP", "name the database behind it, as in { origin = \"db\", table = \"shop\" }")
         }
-        None if columns.is_empty() => InvalidatedKeys::All,
-        None => InvalidatedKeys::Columns(columns),
     };
-    Ok(Invalidation { origin, table: entry.value("table")?.text().to_owned(), keys })
+    let message = format!(
+        "`invalidate` follows the change log of PostgreSQL or MySQL, and the {kind} origin `{}` has none",
+        origins[index].name
+    );
+    Err(if entry.origin.is_some() { entry.origin.fault(message) } else { entry.fault(message) }.help(help))
+}
+
+fn read_columns(
+    columns: &Section<Named<Setting<Name>>>,
+    pattern: &Pattern,
+) -> Result<InvalidatedKeys, Fault> {
+    let mut found = Vec::new();
+    for (name, column) in columns.entries() {
+        let capture = query::find_capture(name, name.get_ref(), pattern).map_err(|fault| {
+            let swapped = pattern.captures().iter().any(|capture| capture.name == column.0);
+            if swapped {
+                fault.help(format!("the capture comes first: {} = \"{name}\"", column.0))
+            } else {
+                fault
+            }
+        })?;
+        found.push((capture, column.0.clone()));
+    }
+    if found.is_empty() {
+        return Err(columns
+            .fault("`columns` names no capture")
+            .help("leave it out to end all the rule's values"));
+    }
+    found.sort();
+    Ok(InvalidatedKeys::Columns(found))
+}
+
+fn read_query(
+    query: &Setting<String>,
+    params: &Option<List>,
+    kind: OriginKind,
+    context: &Context,
+) -> Result<InvalidatedKeys, Fault> {
+    let params: Vec<String> = params.iter().flat_map(List::items).map(|column| column.to_string()).collect();
+    let wanted = query::placeholder_count(query, kind, context)?;
+    if wanted != params.len() {
+        let help = "`params` names the changed row's column for each placeholder, as in params = [\"id\"]";
+        let given = format!("`params` names {}", query::count(params.len(), "column"));
+        return Err(query::miscounted(query, wanted, &given, kind, help));
+    }
+    Ok(InvalidatedKeys::Query { query: query.to_string(), params })
+}
+
+/// A PostgreSQL server has one set of slots for all its databases, and each slot takes one reader.
+pub fn check_slots(root: &Root, origins: &[Origin], rules: &[Rule]) -> Result<(), Fault> {
+    let is_followed =
+        |index| rules.iter().flat_map(|rule| &rule.invalidate).any(|entry| entry.origin == index);
+    let mut taken = HashMap::new();
+    for (index, (origin, (name, _))) in origins.iter().zip(root.origins.entries()).enumerate() {
+        if let (OriginKind::Postgres, Some(database)) = (origin.kind, &origin.changes.database)
+            && is_followed(index)
+            && let Some(other) = taken.insert((&database.hosts, &origin.changes.slot), &origin.name)
+        {
+            return Err(name.fault(format!(
+                "the origins `{other}` and `{}` would read the same replication slot; give one its own `changes.slot`",
+                origin.name
+            )));
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,13 @@
 //! Turns a TOML file into the validated model.
+//!
+//! `document` expands the variables, serde reads the result into the types of `keys`, and a file for each section checks
+//! its keys against each other. Every step fails with a `Fault`, which `report` shows beside the offending line.
 
+mod context;
+mod database_hosts;
+mod database_tls;
+mod database_url;
+mod document;
 mod excerpt;
 mod fault;
 mod flags;
@@ -7,28 +15,37 @@ mod http;
 mod invalidate;
 mod keys;
 mod origin;
+mod parameters;
 mod query;
 mod redis;
+mod redis_url;
+mod report;
 mod rule;
+mod scalar;
 mod schema;
 mod server;
+mod setting;
 mod shadow;
-mod table;
+mod spelling;
 #[cfg(test)]
 mod tests;
+mod toml_error;
 mod url;
-mod value;
 mod variables;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use toml::de::DeTable;
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
 
-use self::fault::Fault;
+use self::context::Context;
+use self::document::Document;
+use self::fault::{Fault, Located, Message};
+use self::keys::Root;
+use self::report::Report;
 pub use self::schema::json_schema;
-use self::table::{Context, Table};
-use self::variables::{Host, Machine};
+use self::variables::{Environment, Host, Machine};
 use super::Config;
 
 #[derive(Debug, Default)]
@@ -79,26 +96,42 @@ impl Default for Config {
 fn parse_on(host: &dyn Host, text: &str, path: &Path) -> Result<Loaded, ConfigError> {
     // TOML would keep the CRs inside a multi-line query or body.
     let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let context = Context::new(host, text, path.parent().unwrap_or(Path::new("")));
-    let config = DeTable::parse(text)
-        .map_err(|error| Fault::syntax(&error, text))
-        .and_then(|root| read(&Table::root(&context, root.get_ref())?))
-        .map_err(|fault| ConfigError::Invalid(fault.render(text, path)))?;
-    let files = context.files();
-    let warnings = context.into_warnings().iter().map(|fault| fault.one_line(text, path)).collect();
-    Ok(Loaded { config, warnings, files })
+    let environment = Environment::new(host, path.parent().unwrap_or(Path::new("")));
+    let mut document = Document::default();
+    let root = deserialize(text, &mut document, &environment);
+    let context = Context::new(&environment, &document);
+    if document.is_empty() {
+        let message = "the file sets nothing, so every command is passed through".to_owned();
+        context.warn(Fault::new(0..0, Message::Whole(message)));
+    }
+    let report = |fault| Report::new(fault, &document);
+    let config = root
+        .and_then(|root| read(&root, &context))
+        .map_err(|fault| ConfigError::Invalid(report(fault).with_excerpt(text, path)))?;
+    let warnings =
+        context.into_warnings().into_iter().map(|fault| report(fault).one_line(text, path)).collect();
+    Ok(Loaded { config, warnings, files: environment.watched() })
 }
 
-fn read(root: &Table) -> Result<Config, Fault> {
-    if root.is_empty() {
-        root.warn(root.fault_at("rules", "the file sets nothing, so every command is passed through"));
-    }
-    let (server, log) = (server::read(root)?, server::read_log(&root.table("log")?)?);
-    let redis = redis::read(&root.table("redis")?)?;
+fn deserialize(text: &str, document: &mut Document, environment: &Environment) -> Result<Root, Fault> {
+    let mut table = DeTable::parse(text).map_err(|error| toml_error::syntax(&error, text))?;
+    document.prepare(table.get_mut(), text, environment)?;
+    Root::deserialize(Deserializer::from(table)).map_err(|error| toml_error::structure(&error, document))
+}
+
+fn read(root: &Root, context: &Context) -> Result<Config, Fault> {
+    let server = server::read(root, context)?;
+    let redis = redis::read(&root.redis, context)?;
     if let Err(cause) = server::check_no_loop(&server, &redis) {
-        return Err(root.fault_at(if root.has("listen") { "listen" } else { "redis" }, cause));
+        return Err(if root.listen.is_written() { &root.listen } else { &root.redis.url }.fault(cause));
     }
-    let origins = origin::read_all(root)?;
-    let rules = rule::read_all(root, &origins, &redis.key_prefix)?;
-    Ok(Config { server, redis, log, origins, rules })
+    let origins =
+        root.origins.entries().into_iter().map(|(name, section)| origin::read(name, section, context));
+    let origins = origins.collect::<Result<Vec<_>, _>>()?;
+    let around =
+        rule::Surroundings { origins: &origins, key_prefix: &redis.key_prefix, default_db: redis.db };
+    let rules = rule::read_all(&root.rules, &around, context)?;
+    invalidate::check_slots(root, &origins, &rules)?;
+    let rules_without_db = (0..rules.len()).filter(|&index| root.rules[index].db.is_none()).collect();
+    Ok(Config { server, redis, log: server::read_log(&root.log), origins, rules, rules_without_db })
 }

@@ -1,146 +1,235 @@
 //! `[origins.NAME]`.
 
 use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use toml::Spanned;
 
-use super::fault::Fault;
-use super::redis::{read_login, read_tls};
-use super::table::Table;
-use super::url::{Url, host_and_port};
-use super::value::Value;
-use crate::config::{Changes, Origin, OriginKind, Secret};
+use super::context::Context;
+use super::database_url::{self, Parsed, Scheme};
+use super::fault::{Fault, Located, forbid};
+use super::keys;
+use super::parameters::Parameters;
+use super::scalar::{Name, Scalar};
+use super::setting::Setting;
+use super::url::{Login, Url, host_and_port};
+use crate::config::{Changes, ClientTls, Database, Origin, OriginKind, Secret};
 
-/// From one request in a quarter of an hour, which keeps the gap between two a sane duration, to no real limit.
-const RATES: std::ops::Range<f64> = 0.001..1e9;
+/// PostgreSQL's limit for any name, a slot's included.
+const MAX_SLOT_LENGTH: usize = 63;
 
-pub fn read_all(root: &Table) -> Result<Vec<Origin>, Fault> {
-    root.named_tables("origins")?.iter().map(|(name, table)| read(name, table)).collect()
-}
-
-/// A name goes into error replies and logs, each of which is one line.
-pub fn read_name(value: &Value) -> Result<String, Fault> {
-    if value.text().is_empty() || value.text().contains(char::is_control) {
-        return Err(value.fault("a name cannot be empty or hold a control character"));
-    }
-    Ok(value.text().to_owned())
-}
-
-fn read(name: &Value, table: &Table) -> Result<Origin, Fault> {
-    let (kind, url) = read_url(table)?;
-    if kind != OriginKind::Http {
-        table.forbid(&["headers", "proxy", "follow_redirects"], "applies only to HTTP origins")?;
-    }
-    if url.starts_with("http://") && !table.has("proxy") && !table.has("follow_redirects") {
-        table.forbid(&["tls"], "would have no effect, since `url` is not https://")?;
-    }
-    let rate_limit = table.optional("rate_limit")?;
-    Ok(Origin {
-        name: read_name(name)?,
-        kind,
-        url: Secret::new(url),
-        headers: read_headers(table)?,
-        proxy: table.optional("proxy")?.as_ref().map(read_proxy).transpose()?,
-        follow_redirects: table.value("follow_redirects")?.flag()?,
-        tls: read_tls(&table.table("tls")?)?,
-        timeout: table.value("timeout")?.duration()?,
-        max_response_size: table.value("max_response_size")?.size()?,
-        max_concurrency: table.value("max_concurrency")?.integer()?,
-        max_queue: table.value("max_queue")?.integer()?,
-        queue_timeout: table.value("queue_timeout")?.duration()?,
-        rate_limit: rate_limit
-            .map(|rate| rate.number(RATES, "a number of requests a second, 0.001 or more"))
-            .transpose()?,
-        breaker_failures: table.value("breaker_failures")?.integer()?,
-        breaker_cooldown: table.value("breaker_cooldown")?.duration()?,
-        changes: read_changes(&table.table("changes")?)?,
+/// The index of the origin with this name.
+pub fn find(name: &Setting<String>, origins: &[Origin]) -> Result<usize, Fault> {
+    origins.iter().position(|origin| origin.name == **name).ok_or_else(|| {
+        name.expected("the name of an origin")
+            .help("define one in a section headed `[origins.NAME]`")
+            .suggest(name, origins.iter().map(|origin| origin.name.as_str()))
     })
 }
 
-fn read_changes(table: &Table) -> Result<Changes, Fault> {
-    let login = read_login(table, "")?;
-    Ok(Changes {
-        url: table.has("url").then(|| read_url(table)).transpose()?.map(|(_, url)| Secret::new(url)),
-        username: login.username,
-        password: login.password.map(Secret::new),
-        slot: table.value("slot")?.text().to_owned(),
-        publication: table.value("publication")?.text().to_owned(),
-    })
-}
-
-fn read_url(table: &Table) -> Result<(OriginKind, String), Fault> {
-    let value = table.value("url")?;
-    let (scheme, after) = value.text().split_once(':').unwrap_or_default();
-    let (kind, scheme) = match (scheme.to_lowercase().as_str(), after.starts_with("//")) {
-        ("http", true) => (OriginKind::Http, "http"),
-        ("https", true) => (OriginKind::Http, "https"),
-        ("postgres" | "postgresql", true) => (OriginKind::Postgres, "postgres"),
-        ("mysql" | "mariadb", true) => (OriginKind::Mysql, "mysql"),
-        ("sqlite", _) => return Ok((OriginKind::Sqlite, read_sqlite(table, &value, after)?)),
-        ("jdbc", _) => return Err(value.expected("written without `jdbc:` and the JDBC driver's parameters")),
-        _ => {
-            return Err(
-                value.expected("a URL that begins http://, https://, postgres://, mysql:// or sqlite://")
-            );
+pub fn read(name: &Spanned<String>, origin: &keys::Origin, context: &Context) -> Result<Origin, Fault> {
+    let Name(name) =
+        Name::parse(name.get_ref()).map_err(|expected| name.fault(format!("expected {expected}")))?;
+    let scheme = read_scheme(&origin.url)?;
+    forbid_unused(origin, scheme.kind)?;
+    let tls = context.client_tls(&origin.tls)?;
+    let login = context.login(&origin.username, &origin.password, &origin.password_file)?;
+    let (url, database) = match scheme.kind {
+        OriginKind::Http => (read_http(&origin.url, login)?, None),
+        OriginKind::Sqlite => (read_sqlite(&origin.url, &scheme, context)?, None),
+        OriginKind::Postgres | OriginKind::Mysql => {
+            let database = with_login(read_database(&origin.url, &tls, context)?.database, login.clone());
+            (driver_url(&origin.url, scheme.kind, login)?, Some(database))
         }
     };
-    let mut url = Url::split(value.text()).map_err(|cause| value.fault(cause))?;
-    if kind == OriginKind::Http && [url.authority, url.rest].concat().contains('<') {
+    let changes = read_changes(origin, database.as_ref(), &tls, context)?;
+    let all_tls = database.iter().chain(&changes.database).map(|database| &database.tls).chain([&tls]);
+    let certificates: Vec<_> =
+        all_tls.flat_map(ClientTls::files).map(|path| context.environment.watch(path)).collect();
+    Ok(Origin {
+        name,
+        kind: scheme.kind,
+        url: Secret::new(url),
+        headers: read_headers(origin)?,
+        proxy: origin.proxy.as_ref().map(read_proxy).transpose()?,
+        follow_redirects: *origin.follow_redirects,
+        tls,
+        certificates_digest: context.environment.digest(&certificates),
+        database,
+        timeout: origin.timeout.0,
+        max_response_size: origin.max_response_size.0,
+        max_concurrency: origin.max_concurrency.0 as usize,
+        max_queue: origin.max_queue.0 as usize,
+        queue_timeout: origin.queue_timeout.0,
+        rate_limit: origin.rate_limit.as_ref().map(|rate| rate.0),
+        breaker_failures: origin.breaker_failures.0,
+        breaker_cooldown: origin.breaker_cooldown.0,
+        changes,
+    })
+}
+
+fn read_scheme(url: &Setting<String>) -> Result<Scheme<'_>, Fault> {
+    Scheme::of(url).ok_or_else(|| {
+        url.expected("a URL that begins http://, https://, postgres://, mysql:// or sqlite://")
+            .help(database_url::SPELLING)
+    })
+}
+
+fn forbid_unused(origin: &keys::Origin, kind: OriginKind) -> Result<(), Fault> {
+    forbid(&[&origin.tls.server_name], "applies only to Redis")?;
+    if kind != OriginKind::Http {
+        forbid(&[&origin.headers, &origin.proxy, &origin.follow_redirects], "applies only to HTTP origins")?;
+    }
+    if matches!(kind, OriginKind::Http | OriginKind::Sqlite) {
+        forbid(&[&origin.changes], "applies only to PostgreSQL and MySQL, which have a change log")?;
+    }
+    if kind == OriginKind::Sqlite {
+        let keys: [&dyn Located; _] =
+            [&origin.username, &origin.password, &origin.password_file, &origin.tls];
+        forbid(&keys, "does not apply to SQLite")?;
+    }
+    let may_reach_https = origin.proxy.is_written() || origin.follow_redirects.is_written();
+    if origin.url.to_lowercase().starts_with("http://") && !may_reach_https {
+        forbid(&[&origin.tls], "would have no effect, since `url` is not https://")?;
+    }
+    Ok(())
+}
+
+fn read_http(value: &Setting<String>, login: Login) -> Result<String, Fault> {
+    let mut url = Url::split(value).map_err(|cause| value.fault(cause))?;
+    if [url.authority, url.rest].concat().contains('<') {
         return Err(value.fault("an origin's URL has no captures; they belong in a rule's `path`"));
     }
-    // PostgreSQL takes a list of hosts, or none when a parameter names its socket.
-    let hosts = match kind {
-        OriginKind::Postgres => url.authority.split_terminator(',').collect(),
-        _ => vec![url.authority],
-    };
-    hosts
-        .into_iter()
-        .try_for_each(|host| host_and_port(host).map(drop))
-        .map_err(|cause| value.fault(cause))?;
-    (url.scheme, url.login) = (scheme.to_owned(), read_login(table, "")?.or(url.login));
-    if kind == OriginKind::Http {
-        ::url::Url::parse(&url.join())
-            .map_err(|cause| value.fault(format!("the URL is not valid: {cause}")))?;
-    }
-    Ok((kind, url.join()))
+    host_and_port(url.authority).map_err(|cause| value.fault(cause))?;
+    url.login = login.or(url.login);
+    ::url::Url::parse(&url.join()).map_err(|cause| value.fault(format!("the URL is not valid: {cause}")))?;
+    Ok(url.join())
 }
 
-fn read_sqlite(table: &Table, value: &Value, after_scheme: &str) -> Result<String, Fault> {
-    table.forbid(&["username", "password", "password_file", "tls"], "does not apply to SQLite")?;
-    let path = after_scheme.strip_prefix("//").unwrap_or(after_scheme);
-    if path.is_empty() || path.ends_with(":memory:") || path.contains('?') {
-        return Err(value.expected("the path of a database file with no parameters, as in sqlite://shops.db"));
+fn read_database(value: &Setting<String>, tls: &ClientTls, context: &Context) -> Result<Parsed, Fault> {
+    let parsed = database_url::parse(&read_scheme(value)?, tls).map_err(|cause| value.fault(cause))?;
+    parsed.warning.iter().for_each(|warning| context.warn(value.fault(warning)));
+    Ok(parsed)
+}
+
+fn with_login(database: Database, login: Login) -> Database {
+    Database {
+        username: login.username.or(database.username),
+        password: login.password.map(Secret::new).or(database.password),
+        ..database
     }
-    let path = table.resolve(path);
+}
+
+fn driver_url(value: &Setting<String>, kind: OriginKind, login: Login) -> Result<String, Fault> {
+    let url = Url::split(value).map_err(|cause| value.fault(cause))?;
+    let scheme = if kind == OriginKind::Postgres { "postgres" } else { "mysql" }.to_owned();
+    Ok(Url { scheme, login: login.or(url.login), ..url }.join())
+}
+
+fn read_sqlite(value: &Setting<String>, scheme: &Scheme, context: &Context) -> Result<String, Fault> {
+    let (path, query) = scheme.rest.split_once('?').unwrap_or((scheme.rest, ""));
+    // SQLAlchemy, which alone names a driver, writes a relative path after three slashes.
+    let slashes = if scheme.names_driver { "///" } else { "//" };
+    let path = path.strip_prefix(slashes).unwrap_or(path);
+    if path.is_empty() || path.ends_with(":memory:") || query.contains("mode=memory") {
+        return Err(value.expected("the path of a database file, as in sqlite://shops.db"));
+    }
+    if let Some(warning) = Parameters::parse(query)
+        .and_then(|parameters| parameters.ignore_rest())
+        .map_err(|cause| value.fault(cause))?
+    {
+        context.warn(value.fault(warning));
+    }
+    let environment = context.environment;
+    let file = environment.folder().join(path);
     // Only a warning: the application may create its database after the proxy has started.
-    if let Err(cause) = table.check_file(&path) {
-        table.warn(value.fault(cause));
+    if let Err(error) = environment.check_file(&file) {
+        let hint = if path.starts_with('/') {
+            "; a relative path follows two slashes, as in sqlite://shops.db"
+        } else {
+            ""
+        };
+        context.warn(value.fault(format!("{error}{hint}")));
     }
-    path.into_os_string().into_string().map_err(|_| value.expected("a path that is UTF-8, folders included"))
+    file.into_os_string().into_string().map_err(|_| value.expected("a path that is UTF-8, folders included"))
 }
 
-fn read_headers(table: &Table) -> Result<Vec<(String, Secret)>, Fault> {
+/// The server of `changes.url`. Where that URL has no user or no TLS of its own, it has those of the origin.
+fn read_primary(
+    value: &Setting<String>,
+    origin: &keys::Origin,
+    loads: &Database,
+    tls: &ClientTls,
+    context: &Context,
+) -> Result<Database, Fault> {
+    if read_scheme(value)?.kind != read_scheme(&origin.url)?.kind {
+        return Err(value.expected("a URL of the same kind of database as the origin's"));
+    }
+    let Parsed { mut database, chose_tls, .. } = read_database(value, tls, context)?;
+    if database.username.is_none() || database.username == loads.username {
+        database.username.clone_from(&loads.username);
+        database.password = database.password.or(loads.password.clone());
+    }
+    if !chose_tls {
+        database.ssl_mode = loads.ssl_mode;
+        database.tls.ca_file.clone_from(&loads.tls.ca_file);
+        database.tls.identity = database.tls.identity.or(loads.tls.identity.clone());
+    }
+    database.name = database.name.or(loads.name.clone());
+    database.schema = database.schema.or(loads.schema.clone());
+    Ok(database)
+}
+
+fn read_changes(
+    origin: &keys::Origin,
+    loads: Option<&Database>,
+    tls: &ClientTls,
+    context: &Context,
+) -> Result<Changes, Fault> {
+    let changes = &origin.changes;
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    if changes.slot.len() > MAX_SLOT_LENGTH || !changes.slot.chars().all(allowed) {
+        let expected = format!("at most {MAX_SLOT_LENGTH} lower-case letters, digits and underscores");
+        return Err(changes.slot.expected(&expected));
+    }
+    let login = context.login(&changes.username, &changes.password, &changes.password_file)?;
+    let database = match (&changes.url, loads) {
+        (Some(url), Some(loads)) => Some(read_primary(url, origin, loads, tls, context)?),
+        _ => loads.cloned(),
+    };
+    Ok(Changes {
+        url: changes.url.as_ref().map(|url| Secret::new(url.as_str())),
+        username: login.username.clone(),
+        password: login.password.clone().map(Secret::new),
+        database: database.map(|database| with_login(database, login)),
+        slot: changes.slot.to_string(),
+        publication: changes.publication.to_string(),
+    })
+}
+
+fn read_headers(origin: &keys::Origin) -> Result<Vec<(String, Secret)>, Fault> {
     let mut headers = Vec::<(String, Secret)>::new();
-    for (label, value) in table.pairs("headers")? {
-        let name = HeaderName::try_from(label.text()).map_err(|_| {
+    for (label, value) in origin.headers.entries() {
+        let (written, text) = (label.get_ref().trim(), value.expose().trim());
+        let name = HeaderName::try_from(written).map_err(|_| {
             label.fault("a header's name has only letters, digits and `-`, with no colon or space")
         })?;
         if [CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) {
             return Err(label.fault(format!("the header `{name}` is set by the proxy itself")));
         }
-        if headers.iter().any(|(other, _)| label.is(other)) {
+        if headers.iter().any(|(other, _)| other.eq_ignore_ascii_case(written)) {
             return Err(label.fault(format!("the header `{name}` is given twice")));
         }
-        if HeaderValue::try_from(value.text()).is_err() {
+        if HeaderValue::try_from(text).is_err() {
             return Err(
                 value.fault(format!("the header `{name}` holds a line break or another control character"))
             );
         }
-        headers.push((label.text().to_owned(), Secret::new(value.text())));
+        headers.push((written.to_owned(), Secret::new(text)));
     }
     Ok(headers)
 }
 
-fn read_proxy(value: &Value) -> Result<Secret, Fault> {
-    let url = Url::split(value.text()).map_err(|cause| value.fault(cause))?;
+fn read_proxy(value: &Setting<String>) -> Result<Secret, Fault> {
+    let url = Url::split(value).map_err(|cause| value.fault(cause))?;
     if !matches!(url.scheme.as_str(), "http" | "https") {
         return Err(value.expected("a URL that begins http:// or https://"));
     }

@@ -2,82 +2,99 @@
 
 use std::collections::BTreeSet;
 
-use super::fault::Fault;
+use super::context::Context;
+use super::fault::{Fault, Located};
 use super::http::unknown_capture;
-use super::table::Table;
-use super::value::Value;
+use super::keys::{Json, Names, Nulls, Rule, Times};
+use super::setting::{Section, Setting};
 use crate::config::sql::{self, Token};
-use crate::config::{Batch, JsonStyle, OriginKind, Pattern, Shape, SqlRequest};
+use crate::config::{Batch, JsonStyle, OriginKind, Pattern, SqlRequest};
 
 /// First words of the statements that people may try and that a read-only session refuses.
 const WRITES: &[&str] =
     &["insert", "update", "delete", "replace", "merge", "truncate", "drop", "alter", "create"];
 
 pub fn read(
-    table: &Table,
+    rule: &Section<Rule>,
     pattern: &Pattern,
     kind: OriginKind,
-    json: JsonStyle,
+    context: &Context,
 ) -> Result<SqlRequest, Fault> {
-    let query = table.value("query")?;
-    let (wanted, params) = (parameter_count(table, &query, kind)?, read_params(table, pattern)?);
+    let query = rule.require("query", &rule.query)?;
+    let (wanted, params) = (placeholder_count(query, kind, context)?, read_params(rule, pattern)?);
     if wanted != params.len() {
-        let given = if table.has("params") { "`params` names" } else { "the pattern has" };
-        let message = format!(
-            "the query has {} but {given} {}",
-            count(wanted, "placeholder"),
-            count(params.len(), "capture")
-        );
-        let help = match (wanted, kind) {
+        let source = if rule.params.is_some() { "`params` names" } else { "the pattern has" };
+        let given = format!("{source} {}", count(params.len(), "capture"));
+        let help = "`params` names the capture for each placeholder in turn, as in params = [\"id\", \"id\"]";
+        return Err(miscounted(query, wanted, &given, kind, help));
+    }
+    if let Some(warm) = &rule.warm_query
+        && placeholder_count(warm, kind, context)? > 0
+    {
+        return Err(warm.expected("free of placeholders: its columns are the captures of the keys to warm"));
+    }
+    // A query that is all one variable is SQL kept in a file, not a secret.
+    let concealed = context.concealed(query).filter(|text| text.trim() != "***");
+    Ok(SqlRequest {
+        query: query.to_string(),
+        shown_query: concealed.unwrap_or(query).to_owned(),
+        params,
+        shape: *rule.shape,
+        json: read_json(&rule.json),
+        batch: read_batch(rule, pattern, kind, context)?,
+        warm_query: rule.warm_query.as_deref().cloned(),
+    })
+}
+
+/// The fault of a query whose `wanted` placeholders are not as many as the values that are `given`.
+pub fn miscounted(
+    query: &Setting<String>,
+    wanted: usize,
+    given: &str,
+    kind: OriginKind,
+    help: &str,
+) -> Fault {
+    query.fault(format!("the query has {} but {given}", count(wanted, "placeholder"))).help(
+        match (wanted, kind) {
             (0, OriginKind::Postgres) => {
                 "PostgreSQL's placeholders are `$1`, `$2` and so on, outside any quotes"
             }
             (0, _) => "this database's placeholder is `?`, outside any quotes",
-            _ => "`params` names the capture for each placeholder in turn, as in params = [\"id\", \"id\"]",
-        };
-        return Err(query.fault(message).help(help));
-    }
-    let warm_query = table.optional("warm_query")?;
-    if let Some(warm) = &warm_query
-        && parameter_count(table, warm, kind)? > 0
-    {
-        return Err(warm.expected("free of placeholders: its columns are the captures of the keys to warm"));
-    }
-    let shape = match table.value("shape")?.choice()? {
-        "rows" => Shape::Rows,
-        "value" => Shape::Value,
-        _ => Shape::Row,
-    };
-    Ok(SqlRequest {
-        query: query.text().to_owned(),
-        // A query that is all one variable is SQL kept in a file, not a secret.
-        shown_query: if query.concealed().trim() == "***" { query.text() } else { query.concealed() }
-            .to_owned(),
-        params,
-        shape,
-        json,
-        batch: read_batch(table, pattern, kind)?,
-        warm_query: warm_query.map(|value| value.text().to_owned()),
-    })
+            _ => help,
+        },
+    )
 }
 
-fn read_params(table: &Table, pattern: &Pattern) -> Result<Vec<usize>, Fault> {
-    let captures = pattern.captures();
-    if !table.has("params") {
-        return Ok((0..captures.len()).collect());
+fn read_json(json: &Json) -> JsonStyle {
+    JsonStyle {
+        camel_case: *json.names == Names::CamelCase,
+        omit_nulls: *json.nulls == Nulls::Omit,
+        epoch_millis: *json.times == Times::EpochMillis,
+        time_zone: json.time_zone.as_deref().cloned(),
     }
-    let find = |value: &Value| {
-        let name = value.text().trim_matches(['<', '>']);
-        captures
-            .iter()
-            .position(|capture| capture.name == name)
-            .ok_or_else(|| unknown_capture(value, name, pattern))
-    };
-    table.list("params")?.iter().map(find).collect()
 }
 
-fn read_batch(table: &Table, pattern: &Pattern, kind: OriginKind) -> Result<Option<Batch>, Fault> {
-    let (query, key) = match (table.optional("batch_query")?, table.optional("batch_key")?) {
+fn read_params(rule: &Rule, pattern: &Pattern) -> Result<Vec<usize>, Fault> {
+    match &rule.params {
+        Some(names) => names.items().iter().map(|name| find_capture(name, name, pattern)).collect(),
+        None => Ok((0..pattern.captures().len()).collect()),
+    }
+}
+
+/// The index of the capture that is named at `place`.
+pub fn find_capture(place: &impl Located, name: &str, pattern: &Pattern) -> Result<usize, Fault> {
+    let name = name.trim_matches(['<', '>']);
+    let index = pattern.captures().iter().position(|capture| capture.name == name);
+    index.ok_or_else(|| unknown_capture(place, name, pattern))
+}
+
+fn read_batch(
+    rule: &Rule,
+    pattern: &Pattern,
+    kind: OriginKind,
+    context: &Context,
+) -> Result<Option<Batch>, Fault> {
+    let (query, key) = match (&rule.batch_query, &rule.batch_key) {
         (Some(query), Some(key)) => (query, key),
         (Some(query), None) => {
             return Err(query.fault("`batch_query` needs `batch_key`, the column that holds the capture"));
@@ -89,19 +106,23 @@ fn read_batch(table: &Table, pattern: &Pattern, kind: OriginKind) -> Result<Opti
         return Err(query.fault("`batch_query` needs a pattern with exactly one capture"));
     }
     // The list may be wanted twice, as in a UNION: every `?` stands for it, and so does every `$1`.
-    let lists = parameter_count(table, &query, kind)?;
+    let lists = placeholder_count(query, kind, context)?;
     if lists == 0 || (lists > 1 && kind == OriginKind::Postgres) {
         let example = if kind == OriginKind::Postgres { "id = ANY($1)" } else { "id IN (?)" };
         return Err(
             query.expected(&format!("a query with one placeholder for the list, as in `WHERE {example}`"))
         );
     }
-    Ok(Some(Batch { query: query.text().to_owned(), key: key.text().to_owned() }))
+    Ok(Some(Batch { query: query.to_string(), key: key.to_string() }))
 }
 
 /// Checks that `value` is one whole statement, and counts the values it must be given.
-fn parameter_count(table: &Table, value: &Value, kind: OriginKind) -> Result<usize, Fault> {
-    let statement = sql::statement(value.text(), kind);
+pub fn placeholder_count(
+    value: &Setting<String>,
+    kind: OriginKind,
+    context: &Context,
+) -> Result<usize, Fault> {
+    let statement = sql::statement(value, kind);
     let (mut numbers, mut first_word) = (BTreeSet::new(), None);
     for (token, range) in sql::tokens(statement, kind) {
         match (token, &statement[range]) {
@@ -121,7 +142,7 @@ fn parameter_count(table: &Table, value: &Value, kind: OriginKind) -> Result<usi
     }
     let first_word = first_word.ok_or_else(|| value.expected("a SQL statement"))?;
     if WRITES.iter().any(|word| word.eq_ignore_ascii_case(first_word)) {
-        table.warn(
+        context.warn(
             value.fault("this statement writes, and will fail: origins are read in read-only sessions"),
         );
     }
@@ -131,6 +152,6 @@ fn parameter_count(table: &Table, value: &Value, kind: OriginKind) -> Result<usi
     Ok(numbers.len())
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -4,170 +4,152 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::fault::Fault;
-use super::origin::read_name;
-use super::table::Table;
-use super::value::Value;
-use super::{http, invalidate, query, shadow};
-use crate::config::{
-    FilledBy, JsonStyle, Origin, OriginKind, Pattern, Policy, Request, Rule, StaleFor, Strategy,
-};
+use super::context::Context;
+use super::fault::{Fault, Located, forbid};
+use super::keys::{self, Absent, Format, OnError};
+use super::setting::Section;
+use super::{http, invalidate, origin, query, shadow};
+use crate::config::{FilledBy, Origin, OriginKind, Pattern, Policy, Request, Rule, StaleFor, Strategy};
 
-const HTTP_KEYS: &[&str] = &["path", "method", "body", "json_pointer"];
-const SQL_KEYS: &[&str] = &["query", "params", "shape", "batch_query", "batch_key", "warm_query"];
+/// What the rest of the file says that rules depend on.
+pub struct Surroundings<'a> {
+    pub origins: &'a [Origin],
+    pub key_prefix: &'a str,
+    pub default_db: u32,
+}
 
-pub fn read_all(root: &Table, origins: &[Origin], key_prefix: &str) -> Result<Vec<Rule>, Fault> {
+pub fn read_all(
+    sections: &[Section<keys::Rule>],
+    around: &Surroundings,
+    context: &Context,
+) -> Result<Vec<Rule>, Fault> {
     let mut rules = Vec::<Rule>::new();
-    for table in root.tables("rules")? {
-        let rule = read(&table, origins, key_prefix)?;
+    for section in sections {
+        let rule = read(section, around, context)?;
         if rules.iter().any(|other| other.name == rule.name) {
-            return Err(table.value("name")?.fault(format!("two rules are named `{}`", rule.name)));
+            return Err(section.name.fault(format!("two rules are named `{}`", rule.name)));
         }
         if let Some(earlier) = shadow::find(&rules, &rule) {
             let (name, earlier) = (&rule.name, &earlier.name);
             let message =
                 format!("rule `{name}` is shadowed: the earlier rule `{earlier}` matches all its keys");
-            table.warn(table.fault_at("pattern", message));
+            context.warn(section.pattern.fault(message));
         }
         rules.push(rule);
     }
     Ok(rules)
 }
 
-fn read(table: &Table, origins: &[Origin], key_prefix: &str) -> Result<Rule, Fault> {
-    let name = read_name(&table.value("name")?)?;
-    let pattern = read_pattern(table, key_prefix)?;
-    let (filled_by, policy) = match table.value("filled_by")?.choice()? {
-        "client" => read_client(table)?,
-        _ => read_loader(table, &pattern, origins)?,
+fn read(section: &Section<keys::Rule>, around: &Surroundings, context: &Context) -> Result<Rule, Fault> {
+    let pattern = read_pattern(section, around.key_prefix, context)?;
+    let (filled_by, policy) = match *section.filled_by {
+        keys::FilledBy::Loader => read_loader(section, &pattern, around.origins, context)?,
+        keys::FilledBy::Client => read_client(section)?,
     };
-    let db = table.value("db")?.integer()?;
-    let mut rule = Rule { name, pattern, db, filled_by, policy, invalidate: Vec::new() };
-    rule.invalidate = invalidate::read_all(table, &rule, origins)?;
+    let db = section.db.as_ref().map_or(around.default_db, |db| db.0);
+    let mut rule =
+        Rule { name: section.name.0.clone(), pattern, db, filled_by, policy, invalidate: Vec::new() };
+    for entry in &section.invalidate {
+        rule.invalidate.push(invalidate::read(entry, &rule, around.origins, context)?);
+    }
     Ok(rule)
 }
 
-fn read_client(table: &Table) -> Result<(FilledBy, Policy), Fault> {
-    let why = "does not apply when `filled_by` is \"client\": the application builds and stores the value";
-    let policy_keys = [
-        "origin",
-        "ttl",
-        "strategy",
-        "stale_for",
-        "jitter",
-        "absent_ttl",
-        "absent",
-        "format",
-        "on_error",
-        "settle",
-        "json",
-    ];
-    table.forbid(&[&policy_keys, HTTP_KEYS, SQL_KEYS].concat(), why)?;
-    let policy = Policy {
-        jitter: 0.0,
-        absent_ttl: Duration::ZERO,
-        ..read_policy(table, Duration::ZERO, TimeZone::UTC)?
-    };
-    Ok((FilledBy::Client { fill_timeout: table.value("fill_timeout")?.duration()? }, policy))
-}
-
-fn read_loader(table: &Table, pattern: &Pattern, origins: &[Origin]) -> Result<(FilledBy, Policy), Fault> {
-    table.forbid(&["fill_timeout"], "applies only when `filled_by` is \"client\"")?;
-    let origin = find_origin(&table.value("origin")?, origins)?;
-    let json_table = table.table("json")?;
-    let json = read_json(&json_table)?;
-    let policy =
-        read_policy(table, table.value("ttl")?.duration()?, json.time_zone.clone().unwrap_or(TimeZone::UTC))?;
-    let mismatch =
-        |kind: &str| format!("applies only to {kind} origins, and `{}` is not one", origins[origin].name);
-    let request = match origins[origin].kind {
-        OriginKind::Http => {
-            table.forbid(SQL_KEYS, &mismatch("SQL"))?;
-            json_table.forbid(&["names", "nulls", "times"], &mismatch("SQL"))?;
-            Request::Http(http::read(table, pattern, &origins[origin])?)
-        }
-        kind => {
-            table.forbid(HTTP_KEYS, &mismatch("HTTP"))?;
-            Request::Sql(query::read(table, pattern, kind, json)?)
-        }
-    };
-    Ok((FilledBy::Loader { origin, request }, policy))
-}
-
-fn read_pattern(table: &Table, key_prefix: &str) -> Result<Pattern, Fault> {
-    let value = table.value("pattern")?;
-    let pattern = Pattern::parse(value.exact()).map_err(|error| value.fault(error.to_string()))?;
+fn read_pattern(rule: &keys::Rule, key_prefix: &str, context: &Context) -> Result<Pattern, Fault> {
+    let (value, text) = (&rule.pattern, &rule.pattern.0);
+    let pattern = Pattern::parse(text).map_err(|error| value.fault(error.to_string()))?;
     if pattern.prefix().starts_with(key_prefix.as_bytes()) {
         let fault = value.fault(format!("keys that begin `{key_prefix}` are the proxy's own"));
         return Err(fault.help("change the pattern, or `key_prefix` in `[redis]`"));
     }
-    if value.exact() != value.text() {
-        table.warn(value.fault("the pattern begins or ends with a space, which keys must then have too"));
+    if text.trim() != text {
+        context.warn(value.fault("the pattern begins or ends with a space, which keys must then have too"));
     }
     if pattern.literals().iter().any(|literal| literal.contains(&b'*')) {
-        table.warn(
+        context.warn(
             value.fault("a `*` in a pattern is no wildcard; a capture such as `<id>` matches any text"),
         );
     }
     Ok(pattern)
 }
 
-pub fn find_origin(value: &Value, origins: &[Origin]) -> Result<usize, Fault> {
-    origins.iter().position(|origin| origin.name == value.text()).ok_or_else(|| {
-        value
-            .expected("the name of an origin")
-            .help("define one in a section headed `[origins.NAME]`")
-            .suggest(value.text(), origins.iter().map(|origin| origin.name.as_str()))
-    })
+fn http_keys(rule: &keys::Rule) -> [&dyn Located; 4] {
+    [&rule.path, &rule.method, &rule.body, &rule.json_pointer]
 }
 
-fn read_json(table: &Table) -> Result<JsonStyle, Fault> {
-    let zone = |value: Value| {
-        let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(value.text());
-        zone.map_err(|_| {
-            value.expected("a zone such as \"Asia/Shanghai\" or \"UTC\", or an offset such as \"+08:00\"")
-        })
-    };
-    Ok(JsonStyle {
-        camel_case: table.value("names")?.choice()? == "camelCase",
-        omit_nulls: table.value("nulls")?.choice()? == "omit",
-        epoch_millis: table.value("times")?.choice()? == "epoch_millis",
-        time_zone: table.optional("time_zone")?.map(zone).transpose()?,
-    })
+fn sql_keys(rule: &keys::Rule) -> [&dyn Located; 6] {
+    [&rule.query, &rule.params, &rule.shape, &rule.batch_query, &rule.batch_key, &rule.warm_query]
 }
 
-fn read_policy(table: &Table, ttl: Duration, time_zone: TimeZone) -> Result<Policy, Fault> {
-    let logical = table.value("strategy")?.choice()? == "logical";
-    let stale_for = match table.optional("stale_for")? {
-        Some(value) if value.is("forever") => Some(StaleFor::Forever),
-        Some(value) => {
-            let time = if logical { value.duration() } else { value.duration_or_zero() };
-            let time = time.map_err(|fault| fault.help("`stale_for` may also be \"forever\""))?;
-            (!time.is_zero()).then_some(StaleFor::Limited(time))
-        }
-        None if logical => {
-            let fault = table.fault_at("strategy", "the `logical` strategy needs `stale_for`");
-            return Err(
-                fault.help("say how long past `ttl` the old value is served, as in stale_for = \"1h\"")
-            );
-        }
-        None => None,
+fn read_client(rule: &keys::Rule) -> Result<(FilledBy, Policy), Fault> {
+    let refuse = |keys: &[&dyn Located], reason: &str| {
+        forbid(keys, &format!("does not apply to a rule that the client fills: {reason}"))
     };
-    let near_ttl = table.optional("near_ttl")?.filter(|value| !value.is("off") && !value.is("false"));
+    let builds = "the application builds the value, and the proxy loads nothing";
+    refuse(&[&rule.origin], builds).map_err(|fault| {
+        fault.help("to follow a database's changes, name the origin in each entry of `invalidate`")
+    })?;
+    refuse(&[&http_keys(rule)[..], &sql_keys(rule), &[&rule.on_error]].concat(), builds)?;
+    refuse(
+        &[&rule.ttl, &rule.jitter, &rule.settle],
+        "the application sets the expiry when it writes the key",
+    )?;
+    refuse(&[&rule.strategy, &rule.stale_for], "no value outlives the application's own TTL").map_err(
+        |fault| fault.help("with refresh_ahead = true, one reader rebuilds a busy key before it expires"),
+    )?;
+    refuse(&[&rule.absent, &rule.absent_ttl], "only the application knows that a value does not exist")?;
+    refuse(&[&rule.format, &rule.json], "the value is kept exactly as the application writes it")?;
+    let policy = Policy { jitter: 0.0, absent_ttl: Duration::ZERO, ..read_policy(rule, Duration::ZERO)? };
+    Ok((FilledBy::Client { fill_timeout: rule.fill_timeout.0 }, policy))
+}
+
+fn read_loader(
+    rule: &Section<keys::Rule>,
+    pattern: &Pattern,
+    origins: &[Origin],
+    context: &Context,
+) -> Result<(FilledBy, Policy), Fault> {
+    forbid(&[&rule.fill_timeout], "applies only to a rule with filled_by = \"client\"")?;
+    let name = rule.require("origin", &rule.origin).map_err(|fault| {
+        fault.help("name the origin to load values from, or let the application build them with filled_by = \"client\"")
+    })?;
+    let index = origin::find(name, origins)?;
+    let origin = &origins[index];
+    let policy = read_policy(rule, rule.require("ttl", &rule.ttl)?.0)?;
+    let only_for = |kind: &str| format!("applies only to {kind} origins, and `{}` is not one", origin.name);
+    let request = if origin.kind == OriginKind::Http {
+        forbid(&sql_keys(rule), &only_for("SQL"))?;
+        forbid(&[&rule.json.names, &rule.json.nulls, &rule.json.times], &only_for("SQL"))?;
+        Request::Http(http::read(rule, pattern, origin, context)?)
+    } else {
+        forbid(&http_keys(rule), &only_for("HTTP"))?;
+        Request::Sql(query::read(rule, pattern, origin.kind, context)?)
+    };
+    Ok((FilledBy::Loader { origin: index, request }, policy))
+}
+
+fn read_policy(rule: &keys::Rule, ttl: Duration) -> Result<Policy, Fault> {
+    let stale_for =
+        rule.stale_for.as_deref().copied().filter(|time| *time != StaleFor::Limited(Duration::ZERO));
+    if *rule.strategy == Strategy::Logical && stale_for.is_none() {
+        let fault = match &rule.stale_for {
+            Some(zero) => zero.expected("longer than zero with the `logical` strategy"),
+            None => rule.strategy.fault("the `logical` strategy needs `stale_for`"),
+        };
+        return Err(fault.help("say how long past `ttl` the old value is served, as in stale_for = \"1h\""));
+    }
     Ok(Policy {
-        strategy: if logical { Strategy::Logical } else { Strategy::Mutex },
+        strategy: *rule.strategy,
         ttl,
         stale_for,
-        jitter: table
-            .value("jitter")?
-            .number(0.0..1.0, "a fraction from 0 to below 1, such as 0.1 for 10%")?,
-        refresh_ahead: table.value("refresh_ahead")?.flag()?,
-        absent_ttl: table.value("absent_ttl")?.duration_or_zero()?,
-        absent_as_empty: table.value("absent")?.choice()? == "empty",
-        envelope: table.value("format")?.choice()? == "envelope",
-        nil_on_error: table.value("on_error")?.choice()? == "nil",
-        settle: table.value("settle")?.duration_or_zero()?,
-        near_ttl: near_ttl.map(|value| value.duration_or_zero()).transpose()?.filter(|time| !time.is_zero()),
-        time_zone,
+        jitter: rule.jitter.0,
+        refresh_ahead: *rule.refresh_ahead,
+        absent_ttl: rule.absent_ttl.0,
+        absent_as_empty: *rule.absent == Absent::Empty,
+        envelope: *rule.format == Format::Envelope,
+        nil_on_error: *rule.on_error == OnError::Nil,
+        settle: rule.settle.0,
+        near_ttl: rule.near_ttl.as_ref().and_then(|time| time.0),
+        time_zone: rule.json.time_zone.as_deref().cloned().unwrap_or(TimeZone::UTC),
     })
 }

@@ -1,51 +1,116 @@
-//! The JSON Schema that lets editors complete and check a file.
+//! The JSON Schema that lets editors complete and check a file. Messages also learn from it which keys exist.
 
-use serde_json::{Map, Value, json};
+use std::sync::LazyLock;
 
-use super::keys::{Key, Kind, ROOT, Unset};
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde_json::Value;
+
+use super::keys::Root;
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let settings = SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .with_transform(RecursiveTransform(remove_null));
+    settings.into_generator().into_root_schema_for::<Root>().into()
+});
 
 pub fn json_schema() -> String {
-    let mut schema = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "title": "herdgate" });
-    merge(&mut schema, section(ROOT));
-    format!("{schema:#}\n")
+    format!("{:#}\n", *SCHEMA)
 }
 
-fn section(keys: &[Key]) -> Value {
-    let properties: Map<_, _> = keys.iter().map(|key| (key.name.to_owned(), property(key))).collect();
-    let mut schema = json!({ "type": "object", "additionalProperties": false, "properties": properties });
-    let required: Vec<_> =
-        keys.iter().filter(|key| key.unset == Unset::Required).map(|key| key.name).collect();
-    if !required.is_empty() {
-        schema["required"] = required.into();
+/// schemars lets every optional key be null, which TOML cannot write.
+fn remove_null(schema: &mut Schema) {
+    if let Some(Value::Array(types)) = schema.get_mut("type") {
+        types.retain(|name| name != "null");
     }
-    schema
 }
 
-fn property(key: &Key) -> Value {
-    let mut schema = json!({ "description": key.help });
-    if let Unset::Default(text) = key.unset {
-        schema["default"] = text.parse().unwrap_or_else(|_| text.into());
+/// What the schema says of one key.
+#[derive(Clone)]
+pub struct Key {
+    /// Such as `origins.NAME.tls`. It is empty for the whole file.
+    path: String,
+    schema: &'static Value,
+    required: bool,
+}
+
+impl Key {
+    pub fn root() -> Self {
+        Self { path: String::new(), schema: &SCHEMA, required: true }
     }
-    let or_variable = |plain| json!({ "anyOf": [plain, { "type": "string", "pattern": r"\$\{" }] });
-    let kind = match key.kind {
-        Kind::Text | Kind::Password | Kind::Url => json!({ "type": "string" }),
-        Kind::Texts | Kind::Urls => json!({ "type": ["string", "array"], "items": { "type": "string" } }),
-        Kind::Flag => or_variable(json!({ "type": "boolean" })),
-        Kind::Integer(min, max) => or_variable(json!({ "type": "integer", "minimum": min, "maximum": max })),
-        Kind::Number => or_variable(json!({ "type": "number", "minimum": 0 })),
-        Kind::Duration | Kind::Size => json!({ "type": ["string", "number"], "minimum": 0 }),
-        Kind::Choice(choices) => or_variable(json!({ "enum": choices })),
-        Kind::Headers => json!({ "type": "object", "additionalProperties": { "type": "string" } }),
-        Kind::Section(keys) => section(keys),
-        Kind::NamedSections(keys) => json!({ "type": "object", "additionalProperties": section(keys) }),
-        Kind::Sections(keys) => json!({ "type": "array", "items": section(keys) }),
-    };
-    merge(&mut schema, kind);
-    schema
-}
 
-fn merge(into: &mut Value, more: Value) {
-    if let (Value::Object(into), Value::Object(more)) = (into, more) {
-        into.extend(more);
+    /// Every key with its section, those nearest to the top level first.
+    pub fn all() -> Vec<(Self, Self)> {
+        let (mut sections, mut found) = (std::collections::VecDeque::from([Self::root()]), Vec::new());
+        while let Some(section) = sections.pop_front() {
+            let section = section.item();
+            let section = section.any_name().unwrap_or(section);
+            for key in section.names().filter_map(|name| section.child(name)) {
+                sections.push_back(key.clone());
+                found.push((section.clone(), key));
+            }
+        }
+        found
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// The keys that this section declares.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str())
+    }
+
+    pub fn child(&self, name: &str) -> Option<Self> {
+        let Some(schema) = self.schema["properties"].get(name) else { return self.any_name() };
+        let required = self.schema["required"].as_array().is_some_and(|names| names.contains(&name.into()));
+        let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
+        Some(Self { path, schema, required })
+    }
+
+    /// What each key holds in a table whose keys the user names.
+    pub fn any_name(&self) -> Option<Self> {
+        let schema = self.schema.get("additionalProperties").filter(|schema| schema.is_object())?;
+        Some(Self { path: format!("{}.NAME", self.path), schema, required: true })
+    }
+
+    /// An item of this list, or the key itself if it is no list.
+    pub fn item(&self) -> Self {
+        Self { schema: self.schema.get("items").unwrap_or(self.schema), ..self.clone() }
+    }
+
+    /// Whether the key takes this JSON type.
+    pub fn takes(&self, kind: &str) -> bool {
+        let types = &self.schema["type"];
+        types == kind || types.as_array().is_some_and(|types| types.contains(&kind.into()))
+    }
+
+    pub fn is_required(&self) -> bool {
+        self.required
+    }
+
+    pub fn default(&self) -> Option<&'static Value> {
+        self.schema.get("default")
+    }
+
+    pub fn description(&self) -> &'static str {
+        self.schema["description"].as_str().unwrap_or_default()
+    }
+
+    pub fn is_url(&self) -> bool {
+        matches!(self.name(), "url" | "proxy")
+    }
+
+    /// Whether the key is a secret, or a section that can hold one.
+    pub fn holds_secret(&self) -> bool {
+        let mut children = self.names().filter_map(|name| self.child(name)).chain(self.any_name());
+        self.schema["writeOnly"] == true || children.any(|child| child.holds_secret())
     }
 }

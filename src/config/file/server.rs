@@ -5,38 +5,46 @@ use std::path::Path;
 
 use tracing::Level;
 
-use super::fault::Fault;
-use super::table::Table;
+use super::context::Context;
+use super::fault::{Fault, Located};
+use super::keys::{self, LogFormat, LogLevel, Root};
+use super::setting::{Section, Setting};
 use super::url::host_and_port;
-use super::value::Value;
 use crate::config::{Address, Limits, Listen, ListenerTls, Log, Redis, Server};
 
-pub fn read(root: &Table) -> Result<Server, Fault> {
+/// The parser of requests keeps 32-bit offsets.
+const MAX_REQUEST_SIZE: usize = 4095 << 20;
+
+pub fn read(root: &Root, context: &Context) -> Result<Server, Fault> {
     let mut listen = Vec::new();
-    for value in root.list("listen")? {
-        add_listener(&mut listen, value.text(), root.folder()).map_err(|cause| value.fault(cause))?;
+    for value in root.listen.items() {
+        add_listener(&mut listen, value, context.environment.folder()).map_err(|cause| value.fault(cause))?;
     }
     if listen.is_empty() {
-        return Err(root.fault_at("listen", "`listen` needs at least one address"));
+        return Err(root.listen.fault("`listen` needs at least one address"));
     }
     Ok(Server {
-        admin: read_admin(&root.table("admin")?, &listen)?,
+        admin: root.admin.as_ref().map(|admin| read_admin(admin, &listen)).transpose()?,
         listen,
-        workers: root.value("workers")?.integer()?,
-        tls: read_tls(&root.table("tls")?)?,
-        allow_unprotected: root.value("allow_unprotected")?.flag()?,
-        announce: root.optional("announce")?.as_ref().map(read_announce).transpose()?,
-        drain_timeout: root.value("drain_timeout")?.duration_or_zero()?,
-        near_cache_size: root.table("near_cache")?.value("max_size")?.size()? as u64,
-        limits: read_limits(&root.table("limits")?)?,
+        workers: root.workers.0 as usize,
+        tls: root.tls.as_ref().map(|tls| read_tls(tls, context)).transpose()?,
+        allow_unprotected: *root.allow_unprotected,
+        announce: root.announce.as_ref().map(read_announce).transpose()?,
+        drain_timeout: root.drain_timeout.0,
+        near_cache_size: root.near_cache.max_size.0 as u64,
+        limits: read_limits(&root.limits, context)?,
     })
 }
 
-pub fn read_log(table: &Table) -> Result<Log, Fault> {
-    let level = table.value("level")?;
-    let level =
-        if level.is("warning") { Level::WARN } else { level.choice()?.parse().unwrap_or(Level::INFO) };
-    Ok(Log { json: table.value("format")?.choice()? == "json", level, keys: table.value("keys")?.flag()? })
+pub fn read_log(log: &keys::Log) -> Log {
+    let level = match *log.level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+        LogLevel::Trace => Level::TRACE,
+    };
+    Log { json: *log.format == LogFormat::Json, level, keys: *log.keys }
 }
 
 pub fn add_listener(listeners: &mut Vec<Listen>, text: &str, folder: &Path) -> Result<(), String> {
@@ -86,46 +94,49 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("`{host}` has no address"))
 }
 
-fn read_admin(table: &Table, listeners: &[Listen]) -> Result<Option<SocketAddr>, Fault> {
-    if !table.is_written() {
-        return Ok(None);
+fn read_admin(admin: &Section<keys::Admin>, listeners: &[Listen]) -> Result<SocketAddr, Fault> {
+    if admin.listen.contains('/') {
+        return Err(admin.listen.expected("host:port, as in 127.0.0.1:9380"));
     }
-    let value = table.value("listen")?;
-    if value.text().contains('/') {
-        return Err(value.expected("host:port, as in 127.0.0.1:9380"));
-    }
-    let address = socket_address(value.text()).map_err(|cause| value.fault(cause))?;
-    check_free(listeners, &Listen::Tcp(address)).map_err(|cause| value.fault(cause))?;
-    Ok(Some(address))
+    let fault =
+        |cause| if admin.listen.is_written() { admin.listen.fault(cause) } else { admin.fault(cause) };
+    let address = socket_address(&admin.listen).map_err(fault)?;
+    check_free(listeners, &Listen::Tcp(address)).map_err(fault)?;
+    Ok(address)
 }
 
-fn read_announce(value: &Value) -> Result<(String, u16), Fault> {
-    match host_and_port(value.text()).map_err(|cause| value.fault(cause))? {
+fn read_announce(value: &Setting<String>) -> Result<(String, u16), Fault> {
+    match host_and_port(value).map_err(|cause| value.fault(cause))? {
         (host, Some(port @ 1..)) => Ok((host.to_owned(), port)),
         _ => Err(value.expected("host:port, with a port that clients can dial")),
     }
 }
 
-fn read_tls(table: &Table) -> Result<Option<ListenerTls>, Fault> {
-    if !table.is_written() {
-        return Ok(None);
-    }
-    Ok(Some(ListenerTls {
-        cert_file: table.file(&table.value("cert_file")?)?,
-        key_file: table.file(&table.value("key_file")?)?,
-        client_ca_file: table.optional_file("client_ca_file")?,
-    }))
+fn read_tls(tls: &keys::ListenerTls, context: &Context) -> Result<ListenerTls, Fault> {
+    Ok(ListenerTls {
+        cert_file: context.file(&tls.cert_file)?,
+        key_file: context.file(&tls.key_file)?,
+        client_ca_file: context.optional_file(&tls.client_ca_file)?,
+    })
 }
 
-fn read_limits(table: &Table) -> Result<Limits, Fault> {
-    let (bulk, max_request_size) = (table.value("max_bulk_size")?, table.value("max_request_size")?.size()?);
-    if table.has("max_bulk_size") && bulk.size()? > max_request_size {
+fn read_limits(limits: &keys::Limits, context: &Context) -> Result<Limits, Fault> {
+    let (bulk, max_request_size) = (&limits.max_bulk_size, limits.max_request_size.0);
+    if bulk.is_written() && bulk.0 > max_request_size {
         return Err(bulk.expected("no more than `max_request_size`"));
     }
+    if max_request_size > MAX_REQUEST_SIZE {
+        context.warn(
+            limits
+                .max_request_size
+                .fault(format!("no request can be longer than {}MiB", MAX_REQUEST_SIZE >> 20)),
+        );
+    }
+    let max_request_size = max_request_size.min(MAX_REQUEST_SIZE);
     Ok(Limits {
-        max_clients: table.value("max_clients")?.integer()?,
-        max_bulk_size: bulk.size()?.min(max_request_size),
+        max_clients: limits.max_clients.0 as usize,
+        max_bulk_size: bulk.0.min(max_request_size),
         max_request_size,
-        max_backlog: table.value("max_backlog")?.size()?,
+        max_backlog: limits.max_backlog.0,
     })
 }

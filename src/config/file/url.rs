@@ -81,14 +81,14 @@ pub fn host_and_port(text: &str) -> Result<(&str, Option<u16>), String> {
     Ok((host.trim_matches(['[', ']']), port))
 }
 
-/// Encodes a variable that stands among a URL's credentials, where a `/` or an `@` would cut them short.
+/// Encodes a variable that stands among a URL's credentials, where a `/`, an `@` or a `&` would cut them short.
 pub fn insert_variable(before: &str, value: String, after: &str) -> String {
     let past_host = |text: &str| text.contains(['/', '?']);
     let in_userinfo =
         before.split_once("://").is_some_and(|(_, start)| !past_host(start)) && after.contains('@');
     let at_follows =
         after.split('@').next().is_some_and(|between| !past_host(between) || between.contains("${"));
-    if in_userinfo && at_follows {
+    if (in_userinfo && at_follows) || before.ends_with("password=") {
         utf8_percent_encode(&value, RESERVED_IN_VARIABLE).to_string()
     } else {
         value

@@ -1,10 +1,13 @@
-//! `${NAME}`, `${NAME:-default}` and `${file:PATH}`.
+//! What a configuration refers to outside itself: `${NAME}`, `${NAME:-default}`, `${file:PATH}` and other files.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::env::{self, VarError};
-use std::path::Path;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// What a file can refer to outside itself.
+/// The variables and files of the machine, or those of a test.
 pub trait Host {
     fn variable(&self, name: &str) -> Result<String, VarError>;
     fn read(&self, path: &Path) -> io::Result<String>;
@@ -39,54 +42,93 @@ pub enum VariableError {
     )]
     Malformed,
     #[error("cannot read {0}: {1}")]
-    File(String, io::Error),
+    File(PathBuf, io::Error),
 }
 
-/// Replaces each variable with `insert(text so far, its value, text to come)`. Values are not expanded again.
-pub fn expand(
-    text: &str,
-    host: &dyn Host,
-    folder: &Path,
-    insert: impl Fn(&str, String, &str) -> String,
-) -> Result<String, VariableError> {
-    let (mut done, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${") {
-        done.push_str(before);
-        if before.ends_with('$') {
-            done.push('{');
+pub struct Environment<'a> {
+    host: &'a dyn Host,
+    folder: &'a Path,
+    watched: RefCell<BTreeSet<PathBuf>>,
+}
+
+impl<'a> Environment<'a> {
+    pub fn new(host: &'a dyn Host, folder: &'a Path) -> Self {
+        Self { host, folder, watched: RefCell::default() }
+    }
+
+    /// Where relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.folder
+    }
+
+    /// Notes that the configuration depends on what this file holds.
+    pub fn watch(&self, path: PathBuf) -> PathBuf {
+        self.watched.borrow_mut().insert(path.clone());
+        path
+    }
+
+    pub fn watched(&self) -> Vec<PathBuf> {
+        self.watched.borrow().iter().cloned().collect()
+    }
+
+    pub fn check_file(&self, path: &Path) -> Result<(), VariableError> {
+        self.host.check_file(path).map_err(|cause| VariableError::File(path.into(), cause))
+    }
+
+    /// Changes when the text of any of the files does.
+    pub fn digest(&self, paths: &[PathBuf]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        paths.iter().for_each(|path| self.host.read(path).ok().hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// A file's text without the byte-order mark and line end that editors add.
+    pub fn read_secret(&self, path: &str) -> Result<String, VariableError> {
+        let path = self.watch(self.folder.join(path));
+        let text = self.host.read(&path).map_err(|cause| VariableError::File(path, cause))?;
+        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    }
+
+    /// Replaces each variable with `insert(text so far, its value, text to come)`. Values are not expanded again.
+    pub fn expand(
+        &self,
+        text: &str,
+        insert: impl Fn(&str, String, &str) -> String,
+    ) -> Result<String, VariableError> {
+        let (mut done, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once("${") {
+            done.push_str(before);
+            if before.ends_with('$') {
+                done.push('{');
+                rest = after;
+                continue;
+            }
+            let (inside, after) = after.split_once('}').ok_or(VariableError::Malformed)?;
+            done += &insert(&done, self.look_up(inside)?, after);
             rest = after;
-            continue;
         }
-        let (inside, after) = after.split_once('}').ok_or(VariableError::Malformed)?;
-        done += &insert(&done, look_up(inside, host, folder)?, after);
-        rest = after;
+        Ok(done + rest)
     }
-    Ok(done + rest)
-}
 
-fn look_up(inside: &str, host: &dyn Host, folder: &Path) -> Result<String, VariableError> {
-    if inside.contains("${") {
-        return Err(VariableError::Malformed);
+    fn look_up(&self, inside: &str) -> Result<String, VariableError> {
+        if inside.contains("${") {
+            return Err(VariableError::Malformed);
+        }
+        if let Some(path) = inside.strip_prefix("file:") {
+            return self.read_secret(path);
+        }
+        let (name, default) =
+            inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err(VariableError::Malformed);
+        }
+        match (self.host.variable(name), default) {
+            // As in a shell, the default also stands in for an empty value.
+            (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
+            (Ok(value), _) => Ok(value),
+            (Err(VarError::NotPresent), Some(default)) => Ok(default.to_owned()),
+            (Err(VarError::NotPresent), None) => Err(VariableError::Unset(name.to_owned())),
+            (Err(VarError::NotUnicode(_)), _) => Err(VariableError::NotText(name.to_owned())),
+        }
     }
-    if let Some(path) = inside.strip_prefix("file:") {
-        return read_secret(host, &folder.join(path));
-    }
-    let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Err(VariableError::Malformed);
-    }
-    match (host.variable(name), default) {
-        // As in a shell, the default also stands in for an empty value.
-        (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
-        (Ok(value), _) => Ok(value),
-        (Err(VarError::NotPresent), Some(default)) => Ok(default.to_owned()),
-        (Err(VarError::NotPresent), None) => Err(VariableError::Unset(name.to_owned())),
-        (Err(VarError::NotUnicode(_)), _) => Err(VariableError::NotText(name.to_owned())),
-    }
-}
-
-/// A file's text without the byte-order mark and line end that editors add.
-pub fn read_secret(host: &dyn Host, path: &Path) -> Result<String, VariableError> {
-    let text = host.read(path).map_err(|cause| VariableError::File(path.display().to_string(), cause))?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

@@ -70,6 +70,7 @@ warm_query = "SELECT id FROM shop""#,
 fn a_file_as_people_save_it_means_the_same_as_a_clean_one() {
     let clean =
         SQL.replace("\"SELECT * FROM shop WHERE id = ?\"", "'''\nSELECT *\nFROM shop WHERE id = ?\n'''");
+    let clean = with(&clean, "db = 0");
     let meaning = |text: &str| format!("{:?}", config(text));
     let mut variants = vec![format!("\u{feff}{}", clean.replace('\n', "\r\n")), clean.trim_end().to_owned()];
     let ttls =

@@ -2,7 +2,8 @@
 
 use toml::Table as Toml;
 
-use super::super::keys::{self, Unset};
+use super::super::context::UNVERIFIED;
+use super::super::schema::Key;
 use super::*;
 
 fn repository() -> &'static Path {
@@ -33,7 +34,10 @@ fn check(path: &Path, text: &str) {
     let names = text.split("${").skip(1).filter_map(|after| Some(after.split_once('}')?.0));
     let host = Fake(names.map(|name| (name.to_owned(), value(name).to_owned())).collect());
     let loaded = parse_on(&host, text, path).unwrap_or_else(|error| panic!("{error}\n\nin\n\n{text}"));
-    assert_eq!(loaded.warnings, [""; 0], "in\n{text}");
+    // The manual has to show how to turn the check of certificates off.
+    let expected =
+        |warning: &String| path.extension().is_some_and(|it| it == "md") && warning.ends_with(UNVERIFIED);
+    assert!(loaded.warnings.iter().all(expected), "{:?} in\n{text}", loaded.warnings);
 }
 
 fn database_for(text: &str) -> &'static str {
@@ -48,7 +52,8 @@ fn complete(fragment: &str) -> String {
         return fragment.to_owned();
     }
     for (section, wrap) in [("rules", "rules = [{}]"), ("origins.NAME", "origins.example = {}")] {
-        let belongs = |name: &str| keys::all().iter().any(|(home, key)| home == section && key.name == name);
+        let belongs =
+            |name: &str| Key::all().iter().any(|(home, key)| home.path() == section && key.name() == name);
         if root.keys().all(|name| belongs(name)) && !root.contains_key("tls") {
             root = wrap.replace("{}", &toml::Value::from(root).to_string()).parse().unwrap();
         }
@@ -59,22 +64,35 @@ fn complete(fragment: &str) -> String {
     let mut origins = root.remove("origins").map_or(Toml::new(), |origins| origins.try_into().unwrap());
     let rules = root.get_mut("rules").and_then(toml::Value::as_array_mut).into_iter().flatten();
     for (number, rule) in rules.enumerate() {
+        let name = format!("example{number}");
+        fill(rule, "name", &name);
+        fill(rule, "pattern", &format!("{name}:<id:int>"));
+        let mut sources = rule.get("invalidate").and_then(toml::Value::as_array).into_iter().flatten();
+        let database = database_for(&rule.to_string());
+        for source in sources.clone().filter_map(|entry| entry.get("origin")?.as_str()) {
+            fill(origins.entry(source).or_insert(Toml::new().into()), "url", database);
+        }
+        if rule.get("filled_by").and_then(toml::Value::as_str) == Some("client") {
+            continue;
+        }
         let sql =
-            ["query", "batch_query", "warm_query", "shape", "json"].iter().any(|key| rule.get(key).is_some());
-        let url = if sql { database_for(&rule.to_string()) } else { "https://example.com" };
+            ["query", "batch_query", "warm_query", "shape", "json"].iter().any(|key| rule.get(key).is_some())
+                || sources.any(|entry| entry.get("origin").is_none());
+        let url = if sql { database } else { "https://example.com" };
         let (key, request) = match url.split_once(':').unwrap().0 {
             "postgres" => ("query", "SELECT $1"),
             "mysql" => ("query", "SELECT ?"),
             _ => ("path", "/"),
         };
-        let name = format!("example{number}");
-        for (key, value) in [(key, request), ("name", &name), ("origin", &name), ("ttl", "1m")] {
+        for (key, value) in [(key, request), ("origin", &name), ("ttl", "1m")] {
             fill(rule, key, value);
         }
-        fill(rule, "pattern", &format!("{name}:<id:int>"));
         fill(origins.entry(rule["origin"].as_str().unwrap()).or_insert(Toml::new().into()), "url", url);
     }
-    origins.iter_mut().for_each(|(_, origin)| fill(origin, "url", "https://example.com"));
+    for (_, origin) in &mut origins {
+        let url = if origin.get("changes").is_some() { "postgres://db" } else { "https://example.com" };
+        fill(origin, "url", url);
+    }
     root.insert("origins".to_owned(), origins.into());
     root.to_string()
 }
@@ -129,21 +147,21 @@ fn every_shipped_file_is_valid_as_it_stands() {
 #[test]
 fn the_reference_has_every_key_with_its_default() {
     let reference = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
-    for (section, key) in keys::all().into_iter().filter(|(_, key)| key.kind.children().is_empty()) {
-        let default = match key.unset {
-            Unset::Default(value) => format!("`{value}`"),
-            Unset::Required => "required".to_owned(),
-            Unset::Optional => String::new(),
+    for (_, key) in Key::all().into_iter().filter(|(_, key)| !key.item().takes("object")) {
+        let default = match key.default() {
+            Some(value) => format!("`{value}`").replace('"', ""),
+            None if key.is_required() => "required".to_owned(),
+            None => String::new(),
         };
         let names = |cell: &str| {
-            cell.contains(&format!("`{}`", key.name)) || cell.contains(&format!(".{}`", key.name))
+            cell.contains(&format!("`{}`", key.name())) || cell.contains(&format!(".{}`", key.name()))
         };
         let mut rows =
             reference.lines().map(|line| line.split('|').collect::<Vec<_>>()).filter(|row| row.len() > 3);
         assert!(
             rows.any(|row| names(row[1]) && row[2].replace('"', "").contains(&default)),
-            "{section} {}",
-            key.name
+            "{}",
+            key.path()
         );
     }
 }

@@ -157,7 +157,6 @@ fn origins() {
         "[origins.o]\nurl = 'http://h'",
         &[
             ("url = 'h:80'", "begins http://"),
-            ("url = 'jdbc:mysql://h/d'", "without `jdbc:`"),
             ("url = 'http:///a'", "no host"),
             ("url = 'http://h/<id>'", "belong in a rule's `path`"),
             ("url = 'mysql://h:99999/d'", "up to 65535"),
@@ -189,8 +188,6 @@ fn redis_and_listeners() {
         &[
             ("url = []", "at least one address"),
             ("url = 'http://h'", "expected redis://"),
-            ("url = 'redis://h/2'", "a rule has `db`"),
-            ("url = 'redis://h?db=2'", "no parameters"),
             ("url = 'redis://a:1,b:2'", "its own URL"),
             ("url = 'redis://::1'", "in brackets"),
             ("url = ['redis://a', 'rediss://b']", "every URL"),

@@ -25,7 +25,7 @@ fn a_faulty_line_is_quoted_without_its_secret() {
         ("[redis]\nurl = 'redis://u:hunter2@h:x'", "'redis://***@h:x'"),
         ("[redis]\nurl = 'redis://u:a/#@hunter2@h'", "'redis://***@h'"),
         ("[redis]\nurl = 'u:hunter2@h:x'", "***@h:x'"),
-        ("[redis]\nurl = 'redis://h?password=hunter2'", "'redis://h?***"),
+        ("[redis]\nurl = 'redis://h?password=hunter2&db=x'", "'redis://h?***"),
         ("[redis]\nurl = 'redis://h:x/${SECRET}'", "${SECRET}"),
         ("[redis]\nurl = [\n  'redis://:hunter2@h:x',\n]", "'redis://***@h:x'"),
         ("[redis]\nurl = [\n  'redis://:hunter2@h' 'b',\n]", "3 |"),
