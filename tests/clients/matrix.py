@@ -1,20 +1,21 @@
-"""Runs each client's program through the proxy. scripts/clients installs them and starts this.
-
-A program takes the proxy's port as its last argument, asserts what it reads, and prints its library's
-version. It must cause one fetch each of shops 1, 2, 3 and 404.
-"""
+"""Runs each client's `steps` through the proxy. Arguments: the proxy, and the folder of built programs."""
 
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Iterable
-from contextlib import nullcontext
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-import servers
+import redis
 
-HERE = Path(__file__).parent
+import catalog
+from harness import servers
+from harness.origin import Origin
+from harness.processes import HOST, PATIENCE, wait_until
+from harness.proxy import proxy
+from harness.report import Report, expect
+
 FETCHES = ["1", "2", "3", "404"]
 # By name: whether Redis is a Cluster, and whether the proxy's shared connections are in use.
 SETUPS = {
@@ -25,77 +26,61 @@ SETUPS = {
 }
 
 
-@dataclass
-class Client:
-    name: str
-    command: list[str | Path]
-    needs_cluster: bool = False
+@contextmanager
+def crowd(port: int, nodes: list[servers.Server]) -> Iterator[None]:
+    """Keeps the proxy busy in both protocols, so that other clients' commands take its shared connections."""
+    stop = threading.Event()
 
+    def read() -> None:
+        clients = [redis.Redis(HOST, port, protocol=protocol, client_name="crowd") for protocol in (2, 3) * 2]
+        while not stop.wait(0.01):
+            for client in clients:
+                client.strlen("crowd")
 
-def clients(built: Path) -> list[Client]:
-    python: list[str | Path] = [sys.executable, HERE / "redis_py.py"]
-    node = built / "node"
-    return [
-        Client("redis-py, RESP2", [*python, "resp2"]),
-        Client("redis-py, RESP3", [*python, "resp3"]),
-        Client("redis-py, asyncio", [*python, "asyncio"]),
-        Client("redis-py, client-side caching", [*python, "caching"]),
-        Client("redis-py, RedisCluster", [*python, "cluster"], needs_cluster=True),
-        Client("ioredis", ["node", node / "ioredis.js", "plain"]),
-        Client("ioredis, Cluster", ["node", node / "ioredis.js", "cluster"], needs_cluster=True),
-        Client("node-redis", ["node", node / "node-redis.js", "plain"]),
-        Client("node-redis, createCluster", ["node", node / "node-redis.js", "cluster"], needs_cluster=True),
-        Client("BullMQ", ["node", node / "bullmq.js"]),
-        Client("redis-rs", [built / "redis-rs"]),
-        Client("phpredis", ["php", HERE / "phpredis.php"]),
-        Client("redis-rb", ["ruby", HERE / "redis_rb.rb"]),
-        Client("go-redis", [built / "go-redis"]),
-    ]
+    def shared() -> int:
+        return sum(
+            c["cmd"] == "strlen" and not c["name"] for node in nodes for c in node.client.client_list()
+        )
 
-
-def run(client: Client, port: int, fetched: list[str]) -> str:
-    """The client's version, if all went as it should."""
-    fetched.clear()
-    command = [*client.command, str(port)]
-    version = subprocess.check_output(command, text=True, timeout=servers.PATIENCE).strip()
-    if sorted(fetched) != FETCHES:
-        raise AssertionError(f"the origin was asked for {sorted(fetched)}, not {FETCHES}")
-    return version
-
-
-def print_row(name: str, cells: Iterable[str]) -> None:
-    print(f"{name:32}" + "".join(f"{cell:15}" for cell in cells).rstrip())
+    thread = threading.Thread(target=read)
+    thread.start()
+    try:
+        wait_until("a shared connection for each protocol", lambda: shared() >= 2)
+        yield
+        if not thread.is_alive():
+            raise ConnectionError("the background clients failed")
+    finally:
+        stop.set()
+        thread.join()
 
 
 def main(binary: Path, built: Path) -> int:
-    fetched: list[str] = []
-    table = {client.name: dict.fromkeys(["version", *SETUPS], "-") for client in clients(built)}
+    report = Report()
+    programs = [*catalog.clients(built), catalog.bullmq(built)]
+    for program in programs:
+        report.note(program.name, "version", "?")
     for setup, (cluster, shared) in SETUPS.items():
         with (
-            servers.redis_servers(cluster) as nodes,
-            servers.origin(fetched) as origin,
-            servers.proxy(binary, min(nodes), origin) as port,
-            servers.crowd(port, list(nodes.values())) if shared else nullcontext(),
+            servers.cluster() if cluster else servers.single() as nodes,
+            Origin() as origin,
+            proxy(binary, nodes[0].port, origin.rule()) as (port, _),
+            crowd(port, nodes) if shared else nullcontext(),
         ):
-            redis_version = nodes[min(nodes)].info()["redis_version"]
-            for client in clients(built):
-                if client.needs_cluster and not cluster:
+            redis_version = nodes[0].client.info()["redis_version"]
+            for program in programs:
+                if program.needs_cluster and not cluster:
                     continue
-                for node in nodes.values():
-                    node.flushall()
-                try:
-                    table[client.name] |= {"version": run(client, port, fetched), setup: "ok"}
-                except (subprocess.SubprocessError, AssertionError) as error:
-                    print(f"{client.name} ({setup}): {error}", file=sys.stderr)
-                    table[client.name][setup] = "FAILED"
-
-    print_row(f"Redis {redis_version}", ["version", *SETUPS])
-    for name, row in table.items():
-        print_row(name, row.values())
-    counts = Counter(row[setup] for row in table.values() for setup in SETUPS)
-    print(f"{counts['ok']} passed, {counts['FAILED']} failed")
-    return 1 if counts["FAILED"] else 0
+                for node in nodes:
+                    node.client.flushall()
+                origin.fetches.clear()
+                with report.check(program.name, setup):
+                    command = [*program.command, "steps", str(port)]
+                    version = subprocess.check_output(command, text=True, timeout=PATIENCE)
+                    report.note(program.name, "version", version.strip())
+                    expect(sorted(fetch.shop for fetch in origin.fetches), FETCHES)
+    report.print_table(f"Redis {redis_version}")
+    return report.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()))
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -5,8 +5,31 @@ use std::error::Error;
 use bb8_redis::redis::{self, TypedCommands};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let port = std::env::args().nth(1).ok_or("expected the proxy's port")?;
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [mode, port] = &arguments[..] else { return Err("expected a mode and a port".into()) };
     let server = redis::Client::open(format!("redis://127.0.0.1:{port}"))?;
+    if mode == "steps" { steps(&server) } else { count(&server) }
+}
+
+fn count(server: &redis::Client) -> Result<(), Box<dyn Error>> {
+    let mut kept = None;
+    for key in std::io::stdin().lines() {
+        let key = key?;
+        // A blocking connection does not reconnect, so the application replaces one that has failed.
+        let connection = kept.take().map_or_else(|| server.get_connection(), Ok);
+        match connection.and_then(|connection| kept.insert(connection).incr(&key, 1)) {
+            Ok(number) => println!("{number}"),
+            Err(error) if error.code().is_some() => println!("error reply: {error}"),
+            Err(error) => {
+                kept = None;
+                println!("no connection: {error}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn steps(server: &redis::Client) -> Result<(), Box<dyn Error>> {
     let mut client = server.get_connection()?;
 
     for _ in 0..2 {

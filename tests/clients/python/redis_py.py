@@ -8,7 +8,9 @@ import redis.asyncio
 from redis.cache import CacheConfig
 from redis.connection import CacheProxyConnection
 
-from servers import HOST, PATIENCE, wait_until
+from harness.processes import HOST, PATIENCE, wait_until
+
+Client = redis.Redis | redis.asyncio.Redis | redis.RedisCluster
 
 PIPELINED = [True, "café 2".encode(), 2, "café 3".encode()]
 
@@ -40,10 +42,7 @@ def blocking(client: redis.Redis | redis.RedisCluster, listener: redis.Redis | N
         assert subscriber.get_message(timeout=PATIENCE)["data"] == b"open"
 
 
-def caching(port: int) -> None:
-    # redis-py declines to cache from a Redis before 7.4, such as Debian's, though tracking came with 6.0.
-    CacheProxyConnection.MIN_ALLOWED_VERSION = "6.0.0"
-    client = redis.Redis(HOST, port, protocol=3, cache_config=CacheConfig())
+def caching(client: redis.Redis, port: int) -> None:
     # A caching client cannot subscribe, with or without a proxy.
     other = redis.Redis(HOST, port)
     blocking(client, listener=other)
@@ -55,14 +54,8 @@ def caching(port: int) -> None:
     wait_until("the invalidation", lambda: client.get("shop:2") == b"renamed")
 
 
-def cluster(port: int) -> None:
-    client = redis.RedisCluster(HOST, port)
-    assert [node.port for node in client.get_nodes()] == [port]
-    blocking(client)
-
-
-async def concurrent(port: int) -> None:
-    async with redis.asyncio.Redis(host=HOST, port=port) as client:
+async def concurrent(client: redis.asyncio.Redis) -> None:
+    async with client:
         assert await asyncio.gather(*(client.get("shop:1") for _ in range(50))) == ["café 1".encode()] * 50
         assert await client.get("shop:404") is None
 
@@ -87,19 +80,51 @@ async def concurrent(port: int) -> None:
             assert (await anext(messages))["data"] == b"open"
 
 
-if __name__ == "__main__":
-    port = int(sys.argv[2])
-    match sys.argv[1]:
+def connect(variant: str, port: int) -> Client:
+    match variant:
         case "resp2":
-            blocking(redis.Redis(HOST, port, protocol=2))
+            return redis.Redis(HOST, port, protocol=2)
         case "resp3":
-            blocking(redis.Redis(HOST, port, protocol=3))
+            return redis.Redis(HOST, port, protocol=3)
         case "asyncio":
-            asyncio.run(concurrent(port))
+            return redis.asyncio.Redis(host=HOST, port=port)
         case "caching":
-            caching(port)
+            # redis-py declines to cache from a Redis before 7.4, such as Debian's. Tracking came with 6.0.
+            CacheProxyConnection.MIN_ALLOWED_VERSION = "6.0.0"
+            return redis.Redis(HOST, port, protocol=3, cache_config=CacheConfig())
         case "cluster":
-            cluster(port)
-        case variant:
-            sys.exit(f"unknown variant: {variant}")
+            return redis.RedisCluster(HOST, port)
+    sys.exit(f"unknown variant: {variant}")
+
+
+def steps(client: Client, port: int) -> None:
+    if isinstance(client, redis.asyncio.Redis):
+        asyncio.run(concurrent(client))
+    elif isinstance(client, redis.RedisCluster):
+        assert [node.port for node in client.get_nodes()] == [port]
+        blocking(client)
+    elif client.get_cache() is not None:
+        caching(client, port)
+    else:
+        blocking(client)
     print(redis.__version__)
+
+
+def count(client: Client) -> None:
+    with asyncio.Runner() as runner:
+        for line in sys.stdin:
+            try:
+                reply = client.incr(line.strip())
+                print(runner.run(reply) if asyncio.iscoroutine(reply) else reply, flush=True)
+            except redis.ResponseError as error:
+                print(f"error reply: {error!r} {error}", flush=True)
+            except (redis.RedisError, redis.exceptions.RedisClusterException) as error:
+                print(f"no connection: {error}", flush=True)
+
+
+if __name__ == "__main__":
+    variant, mode, port = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    if mode == "steps":
+        steps(connect(variant, port), port)
+    else:
+        count(connect(variant, port))
