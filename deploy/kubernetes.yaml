@@ -20,6 +20,12 @@ data:
     [log]
     format = "json"
 
+    # The defaults are Redis's own, and far above this container's memory limit.
+    [limits]
+    max_request_size = "32MiB"
+    max_bulk_size = "32MiB"
+    max_backlog = "32MiB"
+
     [redis]
     url = "redis://redis:6379"
     password_file = "/run/secrets/herdgate/redis-password"
