@@ -88,7 +88,7 @@ impl ClientTls {
     }
 
     /// The CAs of `ca_file`, else the system's. Never empty.
-    pub fn authorities(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    fn authorities(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
         match &self.ca_file {
             Some(path) => read_authorities(path),
             None => usable(rustls_native_certs::load_native_certs().certs).ok_or(TlsError::NoSystemCas),

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::error::{LoadError, SetupError};
 use super::http::Service;
 use super::limits::Limits;
-use super::sql::Database;
+use super::sql::{Database, TextTable};
 use crate::config::{self, OriginKind};
 use crate::telemetry::Metrics;
 
@@ -27,9 +27,7 @@ impl Origin {
     pub fn new(config: &config::Origin, metrics: &Metrics) -> Result<Arc<Self>, SetupError> {
         let backend = match config.kind {
             OriginKind::Http => Backend::Http(Service::new(config)?),
-            OriginKind::Postgres => Backend::Sql(Database::postgres(config)?),
-            OriginKind::Mysql => Backend::Sql(Database::mysql(config)?),
-            OriginKind::Sqlite => Backend::Sql(Database::sqlite(config)),
+            _ => Backend::Sql(Database::new(config)?),
         };
         let limits = Limits::new(config, metrics.origin(&config.name));
         Ok(Arc::new(Self { config: config.clone(), backend, limits }))
@@ -41,13 +39,25 @@ impl Origin {
 
     /// Whether the origin can be reached and, for a database, logged in to.
     pub async fn verify(&self) -> Result<(), LoadError> {
-        let probe = async {
-            match &self.backend {
-                Backend::Http(service) => service.verify().await,
-                Backend::Sql(database) => database.verify().await,
-            }
-        };
-        timeout(self.config.timeout, probe).await.unwrap_or(Err(LoadError::Timeout(self.config.timeout)))
+        match &self.backend {
+            Backend::Http(service) => self.in_time(service.verify()).await,
+            Backend::Sql(database) => self.in_time(database.verify()).await,
+        }
+    }
+
+    /// Runs a query in a session like a load's. It passes the queue and the breaker, so that it never waits behind
+    /// loads. The caller must therefore make only one at a time.
+    pub async fn query(&self, query: &str, params: &[&str]) -> Result<TextTable, LoadError> {
+        self.in_time(self.database()?.query(query, params)).await
+    }
+
+    /// The names of a query's columns, found without running it.
+    pub async fn columns(&self, query: &str) -> Result<Vec<String>, LoadError> {
+        self.in_time(self.database()?.columns(query)).await
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T, LoadError>>) -> Result<T, LoadError> {
+        timeout(self.config.timeout, request).await.unwrap_or(Err(LoadError::Timeout(self.config.timeout)))
     }
 
     pub(super) fn service(&self) -> Result<&Service, LoadError> {

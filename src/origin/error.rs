@@ -15,6 +15,8 @@ const MAX_CAUSE_CHARS: usize = 240;
 pub enum SetupError {
     #[error("its url is not valid: {0}")]
     Url(String),
+    #[error("it is not a PostgreSQL or MySQL server")]
+    NoDatabase,
     #[error("its proxy is not a valid URL")]
     Proxy,
     #[error("its header `{0}` has a character that HTTP does not allow")]

@@ -4,6 +4,7 @@ mod admission;
 mod backend;
 mod batch;
 mod breaker;
+mod db;
 mod error;
 mod http;
 mod limits;
@@ -17,8 +18,9 @@ mod trace;
 mod urgency;
 
 pub use backend::Origin;
+pub use db::{DbError, Rows, mysql, postgres};
 pub use error::{LoadError, SetupError};
 pub use loader::Loader;
 pub use reservation::Reservation;
-pub use sql::MAX_BATCH;
+pub use sql::{MAX_BATCH, TextTable};
 pub use urgency::Urgency;

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Job, Table};
-use crate::origin::LoadError;
+use super::job::Job;
+use super::table::Table;
+use crate::origin::error::LoadError;
 
 /// Shorter than the idle limits of common load balancers and NATs, which drop a connection without a word.
 const MAX_IDLE: Duration = Duration::from_secs(50);
@@ -16,8 +17,6 @@ const MAX_IDLE: Duration = Duration::from_secs(50);
 const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 /// A cancellation needs a connection of its own. Past this the server's own time limit is left to do the job.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
-/// How much later than ours the server's time limit falls, so that a time-out is always reported as ours.
-pub const SERVER_GRACE: Duration = Duration::from_millis(500);
 
 pub trait Driver: Send + Sync + 'static {
     type Connection: Send;
@@ -37,13 +36,16 @@ pub trait Driver: Send + Sync + 'static {
 
 pub struct Pool<D: Driver> {
     driver: D,
+    /// A query that is given up after this long may have met a server that has frozen.
+    suspect_after: Duration,
     idle: Mutex<Idle<D::Connection>>,
 }
 
 struct Idle<C> {
     /// The most recently used last.
     connections: Vec<Pooled<C>>,
-    swept: bool,
+    /// Whether a task is watching for them to expire.
+    is_watched: bool,
 }
 
 struct Pooled<C> {
@@ -56,11 +58,16 @@ struct Pooled<C> {
 struct Busy<'a, D: Driver> {
     pool: &'a Arc<Pool<D>>,
     pooled: Option<Pooled<D::Connection>>,
+    started: Instant,
 }
 
 impl<D: Driver> Pool<D> {
-    pub fn new(driver: D) -> Arc<Self> {
-        Arc::new(Self { driver, idle: Mutex::new(Idle { connections: Vec::new(), swept: false }) })
+    pub fn new(driver: D, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            driver,
+            suspect_after: timeout / 2,
+            idle: Mutex::new(Idle { connections: Vec::new(), is_watched: false }),
+        })
     }
 
     pub async fn verify(self: &Arc<Self>) -> Result<(), LoadError> {
@@ -85,7 +92,7 @@ impl<D: Driver> Pool<D> {
     }
 
     async fn run_on(self: &Arc<Self>, pooled: Pooled<D::Connection>, job: &Job) -> Result<Table, LoadError> {
-        let mut busy = Busy { pool: self, pooled: None };
+        let mut busy = Busy { pool: self, pooled: None, started: Instant::now() };
         let result = self.driver.run(&mut busy.pooled.insert(pooled).connection, job).await;
         match result {
             Ok(_) | Err(LoadError::Query { .. } | LoadError::Unfit) => {
@@ -102,13 +109,13 @@ impl<D: Driver> Pool<D> {
         if pooled.opened.elapsed() < MAX_AGE {
             let mut idle = self.idle.lock();
             idle.connections.push(Pooled { used: Instant::now(), ..pooled });
-            if !std::mem::replace(&mut idle.swept, true) {
-                tokio::spawn(Self::sweep(Arc::downgrade(self)));
+            if !std::mem::replace(&mut idle.is_watched, true) {
+                tokio::spawn(Self::watch(Arc::downgrade(self)));
             }
         }
     }
 
-    async fn sweep(pool: Weak<Self>) {
+    async fn watch(pool: Weak<Self>) {
         while let Some(next) = pool.upgrade().and_then(|pool| pool.close_expired()) {
             sleep_until(next).await;
         }
@@ -118,7 +125,7 @@ impl<D: Driver> Pool<D> {
     fn close_expired(&self) -> Option<Instant> {
         let mut idle = self.idle.lock();
         idle.connections.retain(|pooled| pooled.used.elapsed() < MAX_IDLE);
-        idle.swept = !idle.connections.is_empty();
+        idle.is_watched = !idle.connections.is_empty();
         idle.connections.first().map(|oldest| oldest.used + MAX_IDLE)
     }
 }
@@ -127,6 +134,10 @@ impl<D: Driver> Drop for Busy<'_, D> {
     fn drop(&mut self) {
         if let (Some(pooled), Ok(runtime)) = (self.pooled.take(), Handle::try_current()) {
             let pool = self.pool.clone();
+            // Each idle connection to a frozen server would cost another load, while a new one may reach another host.
+            if self.started.elapsed() >= pool.suspect_after {
+                pool.idle.lock().connections.clear();
+            }
             runtime
                 .spawn(async move { timeout(CANCEL_TIMEOUT, pool.driver.cancel(pooled.connection)).await });
         }

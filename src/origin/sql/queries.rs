@@ -1,23 +1,20 @@
 //! A rule's queries: for one key, for many, and for the keys to warm.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::assign::{Share, assign};
-use super::render::Renderer;
-use super::table::Cell;
-use super::{Database, Job, Param, Statement, Table};
+use super::database::Database;
+use super::job::Job;
+use super::render::{Loaded, Renderer};
+use super::statement::{MAX_BATCH, Param, Statement};
+use super::table::{Cell, Table};
 use crate::config::{self, Batch, CaptureKind, OriginKind, Pattern, Shape, SqlRequest};
-use crate::origin::LoadError;
-use crate::origin::error::one_line;
+use crate::origin::error::{LoadError, one_line};
 
 /// Room for tens of millions of keys; `max_response_size` is meant for one value.
 const MAX_WARM_SIZE: usize = 256 << 20;
-
-/// A value, absence or a failure.
-pub type Loaded = Result<Option<Bytes>, LoadError>;
 
 /// What a batch found out about one key.
 pub enum Answer {
@@ -33,6 +30,8 @@ pub struct Queries {
     kind: OriginKind,
     max_size: usize,
     single: Arc<Statement>,
+    /// `batch_query` for each length of its list, which is a power of two.
+    many: [OnceLock<Arc<Statement>>; MAX_BATCH.ilog2() as usize + 1],
     /// Kept until the batch's columns change, as they do when its table is altered.
     layout: Mutex<Option<Arc<Layout>>>,
 }
@@ -53,6 +52,7 @@ impl Queries {
             kind: origin.kind,
             max_size: origin.max_response_size,
             single: Arc::new(Statement::new(&request.query, origin.kind)),
+            many: Default::default(),
             layout: Mutex::new(None),
         }
     }
@@ -81,8 +81,9 @@ impl Queries {
     pub async fn load_many(&self, database: &Database, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
         let batch = self.request.batch.as_ref().ok_or(LoadError::WrongKind)?;
         let params: Vec<_> = keys.iter().map(|key| self.param(0, key)).collect();
-        let (statement, params) = Statement::batch(&batch.query, self.kind, &params);
-        let table = database.run(&self.job(Arc::new(statement), params)).await?;
+        let statement = self.batch_statement(batch, keys.len());
+        let params = statement.list_params(&params, self.kind);
+        let table = database.run(&self.job(statement, params)).await?;
         if table.rows.is_empty() {
             let nothing = self.renderer(std::iter::empty())?.render(&[]);
             return Ok(keys.iter().map(|_| Answer::Loaded(nothing.clone())).collect());
@@ -104,9 +105,10 @@ impl Queries {
         let single = database.run(&Job::prepare(self.single.clone())).await?;
         self.renderer(single.columns.iter().enumerate())?;
         if let Some(batch) = &self.request.batch {
-            let (statement, _) = Statement::batch(&batch.query, self.kind, &[self.param(0, "")]);
-            let table =
-                database.run(&Job::prepare(Arc::new(statement))).await.map_err(within("batch_query"))?;
+            let table = database
+                .run(&Job::prepare(self.batch_statement(batch, 1)))
+                .await
+                .map_err(within("batch_query"))?;
             self.layout(database, batch, &table).await?;
         }
         if let Some(statement) = self.warm_statement() {
@@ -135,6 +137,13 @@ impl Queries {
             })
         };
         Ok(Some(table.rows.iter().enumerate().map(key).collect()))
+    }
+
+    /// Rounding the length up keeps the number of prepared statements small.
+    fn batch_statement(&self, batch: &Batch, keys: usize) -> Arc<Statement> {
+        let length = keys.next_power_of_two();
+        let statement = || Arc::new(Statement::with_list(&batch.query, self.kind, length));
+        self.many[length.ilog2() as usize].get_or_init(statement).clone()
     }
 
     fn warm_statement(&self) -> Option<Arc<Statement>> {

@@ -10,11 +10,12 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use serde_json::Value;
 
-use super::Loaded;
 use super::table::Cell;
 use crate::config::{JsonStyle, Shape};
-use crate::origin::LoadError;
-use crate::origin::error::one_line;
+use crate::origin::error::{LoadError, one_line};
+
+/// A value, absence or a failure.
+pub type Loaded = Result<Option<Bytes>, LoadError>;
 
 pub struct Renderer<'a> {
     shape: Shape,
@@ -105,7 +106,8 @@ impl<'a> Renderer<'a> {
 }
 
 fn quote(text: &str) -> String {
-    Value::from(text).to_string()
+    // Writing a string into memory cannot fail.
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 /// `type_id` and `TYPE_ID` become `typeId`, which itself stays as it is.

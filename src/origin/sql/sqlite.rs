@@ -7,20 +7,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rusqlite::limits::Limit;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Error, ErrorCode, OpenFlags, params_from_iter};
 
-use super::pool::{Driver, SERVER_GRACE};
-use super::table::Cell;
-use super::{Job, Param, Table};
+use super::job::Job;
+use super::pool::Driver;
+use super::statement::Param;
+use super::table::{Cell, Table};
 use crate::config;
-use crate::origin::LoadError;
-use crate::origin::error::{Blame, one_line, unquoted};
+use crate::origin::error::{Blame, LoadError, one_line, unquoted};
+use crate::origin::timing::server_timeout;
 
 /// Steps of SQLite's virtual machine between two looks at the stop flag: some tens of microseconds.
 const STEPS_PER_CHECK: i32 = 1000;
-/// SQLite takes its busy time-out as milliseconds in an `int`.
-const MAX_BUSY_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
+/// SQLite's limit on a value also holds for those that a query only looks into, such as a document of which it
+/// returns one field. So the limit is never lower than this.
+const MIN_VALUE_LIMIT: usize = 32 << 20;
 
 pub struct Sqlite {
     path: PathBuf,
@@ -49,10 +52,7 @@ enum Meaning {
 
 impl Sqlite {
     pub fn new(config: &config::Origin) -> Self {
-        Self {
-            path: config.url.expose().into(),
-            busy_timeout: (config.timeout + SERVER_GRACE).min(MAX_BUSY_TIMEOUT),
-        }
+        Self { path: config.url.expose().into(), busy_timeout: server_timeout(config) }
     }
 }
 
@@ -102,12 +102,18 @@ impl OpenFile {
             table.columns = names(&self.database.prepare(&job.statement.text).map_err(failure(Blame::Rule))?);
             return Ok(table);
         };
+        let limit = job.max_row_size().max(MIN_VALUE_LIMIT).try_into().unwrap_or(i32::MAX);
+        self.database.set_limit(Limit::SQLITE_LIMIT_LENGTH, limit).map_err(failure(Blame::Origin))?;
+        let step_failure = |error: Error| match error.sqlite_error_code() {
+            Some(ErrorCode::TooBig) => LoadError::TooLarge(job.max_size),
+            _ => failure(Blame::Key)(error),
+        };
         let mut statement =
             self.database.prepare_cached(&job.statement.text).map_err(failure(Blame::Rule))?;
         let mut rows =
             statement.query(params_from_iter(params.iter().map(bind))).map_err(failure(Blame::Rule))?;
         let mut meanings = Vec::new();
-        while let Some(row) = rows.next().map_err(failure(Blame::Key))? {
+        while let Some(row) = rows.next().map_err(step_failure)? {
             // Only the first step notices a changed schema.
             if table.rows.is_empty() {
                 table.columns = names(row.as_ref());

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::Param;
 use crate::config::OriginKind;
 use crate::config::sql::{self, Token};
 
@@ -34,14 +33,31 @@ const JSON_BUILDERS: [&str; 21] = [
     "json_set",
 ];
 
+#[derive(Clone)]
+pub struct Param {
+    pub text: String,
+    /// Whether it comes from an `int` capture.
+    pub integer: bool,
+}
+
+/// What a placeholder is to the expression around it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Operand {
+    /// It stands alone beside `=` or in an `IN` list.
+    Compared,
+    Other,
+}
+
 pub struct Statement {
     pub text: String,
-    /// For each placeholder in the text, whether it stands alone after `=` or in an `IN` list.
-    pub compared: Vec<bool>,
+    /// One for each placeholder in the text.
+    pub operands: Vec<Operand>,
     /// How many values PostgreSQL expects: the highest `$n`.
     pub highest: usize,
     /// The names given with AS to the results of [`JSON_BUILDERS`], in lower case.
     json_aliases: Vec<String>,
+    /// How many placeholders stand for each list of a batch.
+    list_length: usize,
 }
 
 /// A token that is not blank, in lower case.
@@ -63,34 +79,46 @@ impl Statement {
         let words = words(&text, kind);
         let placeholders = || (0..words.len()).filter(|&at| words[at].placeholder);
         Self {
-            compared: placeholders().map(|at| is_compared(&words, at)).collect(),
+            operands: placeholders().map(|at| operand(&words, at)).collect(),
             highest: placeholders().filter_map(|at| words[at].text[1..].parse().ok()).max().unwrap_or(0),
             json_aliases: json_aliases(&words),
+            list_length: 0,
             text,
         }
     }
 
-    /// `batch_query` for these keys, and its parameters.
-    pub fn batch(query: &str, kind: OriginKind, keys: &[Param]) -> (Self, Vec<Param>) {
-        let words = words(query, kind);
-        let mut text = query.to_owned();
-        let Some(at) = words.iter().position(|word| word.placeholder) else {
-            return (Self::new(query, kind), Vec::new());
-        };
-        if kind == OriginKind::Postgres {
-            if let [.., keyword, open] = &words[..at]
-                && (keyword.text == "in" && open.text == "(")
-            {
-                text.replace_range(keyword.at.clone(), " = ANY");
+    /// `batch_query`, with each placeholder turned into a list of `length` values.
+    pub fn with_list(query: &str, kind: OriginKind, length: usize) -> Self {
+        let (words, mut text) = (words(query, kind), query.to_owned());
+        for at in (0..words.len()).rev().filter(|at| words[*at].placeholder) {
+            match &words[..at] {
+                _ if kind != OriginKind::Postgres => {
+                    text.replace_range(words[at].at.clone(), &vec!["?"; length].join(","))
+                }
+                [.., keyword, open] if keyword.text == "in" && open.text == "(" => {
+                    text.replace_range(keyword.at.clone(), " = ANY")
+                }
+                _ => {}
             }
-            let element = |key: &Param| format!("\"{}\"", key.text.replace('\\', r"\\").replace('"', "\\\""));
-            let array = format!("{{{}}}", keys.iter().map(element).collect::<Vec<_>>().join(","));
-            return (Self::new(&text, kind), vec![Param { text: array, integer: false }]);
         }
-        // Repeating keys up to a power of two keeps the number of prepared statements small.
-        let length = keys.len().next_power_of_two();
-        text.replace_range(words[at].at.clone(), &vec!["?"; length].join(","));
-        (Self::new(&text, kind), keys.iter().cycle().take(length).cloned().collect())
+        Self { list_length: length, ..Self::new(&text, kind) }
+    }
+
+    /// The parameters that put `keys` in the lists of [`Self::with_list`]. Keys are repeated to fill a list.
+    pub fn list_params(&self, keys: &[Param], kind: OriginKind) -> Vec<Param> {
+        if kind != OriginKind::Postgres {
+            return keys
+                .iter()
+                .cycle()
+                .take(self.list_length)
+                .cycle()
+                .take(self.operands.len())
+                .cloned()
+                .collect();
+        }
+        let element = |key: &Param| format!("\"{}\"", key.text.replace('\\', r"\\").replace('"', "\\\""));
+        let array = format!("{{{}}}", keys.iter().map(element).collect::<Vec<_>>().join(","));
+        vec![Param { text: array, integer: false }]
     }
 
     pub fn builds_json(&self, column: &str) -> bool {
@@ -107,14 +135,15 @@ fn words(query: &str, kind: OriginKind) -> Vec<Word> {
     sql::tokens(query, kind).filter(|(token, _)| *token != Token::Blank).map(word).collect()
 }
 
-fn is_compared(words: &[Word], at: usize) -> bool {
-    let in_sum = words.get(at + 1).is_some_and(|next| ["+", "-", "*", "/", "%"].contains(&&*next.text));
-    let mut before = words[..at].iter().rev().skip_while(|word| word.placeholder || word.text == ",");
-    match before.next().map(|word| &*word.text) {
-        Some("=") => words[at - 1].text == "=" && !in_sum,
-        Some("(") => before.next().is_some_and(|word| word.text == "in") && !in_sum,
-        _ => false,
-    }
+fn operand(words: &[Word], at: usize) -> Operand {
+    let is_arithmetic = |word: &Word| ["+", "-", "*", "/", "%"].contains(&&*word.text);
+    let (previous, next) = (words[..at].last(), words.get(at + 1));
+    let mut before_list = words[..at].iter().rev().skip_while(|word| word.placeholder || word.text == ",");
+    let is_listed = [before_list.next(), before_list.next()].map(|word| word.map(|word| &*word.text))
+        == [Some("("), Some("in")];
+    let neighbours = || previous.into_iter().chain(next);
+    let is_compared = is_listed || neighbours().any(|word| word.text == "=");
+    if is_compared && !neighbours().any(is_arithmetic) { Operand::Compared } else { Operand::Other }
 }
 
 fn json_aliases(words: &[Word]) -> Vec<String> {
@@ -142,10 +171,15 @@ mod tests {
 
     #[test]
     fn only_a_bare_operand_counts_as_compared() {
-        let query = "SELECT a = 1, ?, f(?) FROM t WHERE a = ? AND b = ? + 1 AND c IN (?, ?) LIMIT ?, ?";
+        let query =
+            "SELECT a = 1, ?, f(?) FROM t WHERE a = ? AND b = ? + 1 AND c IN (?, ?) AND ? = d LIMIT ?, ?";
         assert_eq!(
-            Statement::new(query, Mysql).compared,
-            [false, false, true, false, true, true, false, false]
+            Statement::new(query, Mysql)
+                .operands
+                .iter()
+                .map(|it| *it == Operand::Compared)
+                .collect::<Vec<_>>(),
+            [false, false, true, false, true, true, true, false, false]
         );
     }
 
@@ -164,11 +198,14 @@ mod tests {
     fn one_placeholder_stands_for_the_list() {
         let keys = ["a", r#"b"\"#, "c,d"].map(|text| Param { text: text.into(), integer: false });
         let batch = |query, kind| {
-            let (statement, params) = Statement::batch(query, kind, &keys);
+            let statement = Statement::with_list(query, kind, 4);
+            let params = statement.list_params(&keys, kind);
             (statement.text, params.into_iter().map(|param| param.text).collect::<Vec<_>>().join(" "))
         };
         let (text, params) = batch("SELECT '?' FROM t WHERE k IN (?); -- ?", Mysql);
         assert_eq!((&*text, &*params), ("SELECT '?' FROM t WHERE k IN (?,?,?,?)", r#"a b"\ c,d a"#));
+        let (text, params) = batch("SELECT 1 WHERE j IN (?) OR k IN (?)", Mysql);
+        assert_eq!((text.matches('?').count(), &*params), (8, r#"a b"\ c,d a a b"\ c,d a"#));
         let (text, params) = batch("SELECT k FROM t WHERE k in ( $1 )", Postgres);
         assert_eq!((&*text, &*params), ("SELECT k FROM t WHERE k  = ANY ( $1 )", r#"{"a","b\"\\","c,d"}"#));
     }

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use crate::origin::LoadError;
+use crate::origin::error::LoadError;
 
 pub struct Table {
     /// May be empty when there are no rows, unless the job only prepared its statement.

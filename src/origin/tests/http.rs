@@ -254,7 +254,7 @@ async fn a_redirected_post_keeps_its_body_unless_the_service_has_read_it() {
     .await;
     let rule = "method = 'POST'\npath = '/<status>'\nbody = '[<status>]'";
     let url = web.url.replace("://", "://app:hunter2@");
-    let rig = Rig::tuned(&url, "k:<status>", rule, |origin| origin.follow_redirects = true);
+    let rig = Rig::tuned(&url, "k:<status:int>", rule, |origin| origin.follow_redirects = true);
     for status in [301, 302, 303, 307, 308] {
         rig.value(&format!("k:{status}")).await;
         let request = web.requests().pop().unwrap();

@@ -1,11 +1,12 @@
 //! From the values of MySQL's binary protocol to cells.
 
-use mysql_async::consts::ColumnFlags;
-use mysql_async::consts::ColumnType::*;
-use mysql_async::{Column, Value};
+use mysql_common::Value;
+use mysql_common::constants::ColumnFlags;
+use mysql_common::constants::ColumnType::*;
+use mysql_common::packets::Column;
 
-use super::Statement;
-use super::table::Cell;
+use crate::origin::sql::statement::Statement;
+use crate::origin::sql::table::Cell;
 
 /// The character set of BLOB, BINARY and geometry columns.
 const BINARY: u16 = 63;
@@ -16,6 +17,10 @@ pub fn is_mariadb_json(column: &Column, statement: &Statement) -> bool {
         && column.column_length() == u32::MAX;
     (long_text && column.flags().contains(ColumnFlags::BINARY_FLAG))
         || statement.builds_json(&column.name_str())
+}
+
+pub fn is_timestamp(column: &Column) -> bool {
+    column.column_type() == MYSQL_TYPE_TIMESTAMP
 }
 
 pub fn cell(value: Value, column: &Column, json: bool) -> Cell {

@@ -2,14 +2,27 @@
 
 use std::fmt;
 
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::Oid;
+use postgres_protocol::message::backend::DataRowBody;
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
-use tokio_postgres::types::{Oid, Type};
 
-use super::table::Cell;
-use super::{Job, Table};
-use crate::origin::LoadError;
+use crate::origin::error::LoadError;
+use crate::origin::sql::job::Job;
+use crate::origin::sql::table::{Cell, Table};
+
+// The ids of built-in types are the same on every server.
+const BYTEA: Oid = 17;
+const JSON: Oid = 114;
+const JSONB: Oid = 3802;
+const DATE: Oid = 1082;
+const TIMESTAMP: Oid = 1114;
+const TIMESTAMPTZ: Oid = 1184;
+const DATE_ARRAY: Oid = 1182;
+const TIMESTAMP_ARRAY: Oid = 1115;
+const TIMESTAMPTZ_ARRAY: Oid = 1185;
 
 /// The type of each column of `herdgate_query`, with domains resolved.
 ///
@@ -33,31 +46,38 @@ pub fn wrap(job: &Job) -> String {
     format!("WITH herdgate_query AS ({query}) SELECT row_to_json(r.*)::text, {types} FROM {rows} r")
 }
 
-pub fn add_row(table: &mut Table, json: &str, types: Option<Vec<Oid>>, job: &Job) -> Result<(), LoadError> {
-    let members = serde_json::Deserializer::from_str(json).deserialize_map(Members);
-    let (names, values): (Vec<_>, Vec<_>) = members.map_err(|_| LoadError::NotJson)?.into_iter().unzip();
-    table.columns = names;
+/// Adds a row of the query that [`wrap`] made.
+pub fn add_row(table: &mut Table, row: &DataRowBody, job: &Job) -> Result<(), LoadError> {
+    let text = |at| str::from_utf8(&row.buffer()[row.ranges().nth(at).ok()???]).ok();
+    let (json, types) = (text(0).ok_or(LoadError::NotJson)?, text(1).unwrap_or_default());
+    let members =
+        serde_json::Deserializer::from_str(json).deserialize_map(Members).map_err(|_| LoadError::NotJson)?;
+    if table.rows.is_empty() {
+        table.columns = members.iter().map(|(name, _)| string(name.get()).unwrap_or_default()).collect();
+    }
     if job.params.is_none() {
         return Ok(());
     }
-    let type_at = |at: usize| Type::from_oid(*types.as_ref()?.get(at)?);
-    table.push(
-        values.iter().enumerate().map(|(at, value)| cell(value.get(), type_at(at), job.bytes)).collect(),
-    )
+    let mut types = types.trim_matches(['{', '}']).split(',').map(|oid| oid.parse().ok());
+    table
+        .push(members.iter().map(|(_, value)| cell(value.get(), types.next().flatten(), job.bytes)).collect())
 }
 
-fn cell(json: &str, column: Option<Type>, bytes: bool) -> Cell {
-    match (column, serde_json::from_str::<String>(json)) {
-        (Some(Type::JSON | Type::JSONB), _) if json != "null" => Cell::Json(json.to_owned()),
-        (Some(Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ), Ok(text)) => Cell::Time(text),
-        (Some(Type::BYTEA), Ok(text)) if bytes => from_hex(&text).map_or(Cell::Text(text), Cell::Binary),
-        (_, Ok(text)) => Cell::Text(text),
+fn cell(json: &str, column: Option<Oid>, bytes: bool) -> Cell {
+    match (column, string(json)) {
         _ if json == "null" => Cell::Null,
-        (Some(Type::DATE_ARRAY | Type::TIMESTAMP_ARRAY | Type::TIMESTAMPTZ_ARRAY), _) => {
-            Cell::Times(json.into())
-        }
+        (Some(JSON | JSONB), _) => Cell::Json(json.to_owned()),
+        (Some(DATE | TIMESTAMP | TIMESTAMPTZ), Some(text)) => Cell::Time(text),
+        (Some(BYTEA), Some(text)) if bytes => from_hex(&text).map_or(Cell::Text(text), Cell::Binary),
+        (_, Some(text)) => Cell::Text(text),
+        (Some(DATE_ARRAY | TIMESTAMP_ARRAY | TIMESTAMPTZ_ARRAY), _) => Cell::Times(json.into()),
         _ => Cell::Json(json.to_owned()),
     }
+}
+
+/// The text of a JSON string. Other values are ruled out first, because the parser's errors are costly to make.
+fn string(json: &str) -> Option<String> {
+    json.starts_with('"').then(|| serde_json::from_str(json).ok()).flatten()
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {
@@ -69,7 +89,7 @@ fn from_hex(text: &str) -> Option<Vec<u8>> {
 struct Members;
 
 impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(String, &'de RawValue)>;
+    type Value = Vec<(&'de RawValue, &'de RawValue)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")

@@ -1,0 +1,21 @@
+//! Connections to PostgreSQL and MySQL, for loads and for reading change logs.
+//!
+//! They are built on the protocol crates rather than on the usual drivers, which cannot do what is needed here:
+//! take our TLS verifier, refuse a huge message before holding it, or stream PostgreSQL's log.
+
+mod error;
+mod hosts;
+pub mod mysql;
+pub mod postgres;
+mod tls;
+mod transport;
+
+pub use error::DbError;
+
+/// A result whose cells are text or NULL.
+pub type Rows = Vec<Vec<Option<String>>>;
+
+/// Neither server sends a longer message.
+const MAX_MESSAGE: usize = 1 << 30;
+/// Statements that one connection keeps prepared. When there are more, it closes them all and starts again.
+const MAX_PREPARED: usize = 128;

@@ -1,0 +1,92 @@
+//! Whole messages to and from PostgreSQL.
+
+use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::message::backend::{ErrorResponseBody, Message};
+
+use crate::origin::db::MAX_MESSAGE;
+use crate::origin::db::error::DbError;
+use crate::origin::db::transport::Transport;
+
+/// A type byte, then a length that counts itself.
+const HEADER: usize = 5;
+/// The type byte of `CopyBothResponse`, which postgres-protocol does not know.
+const COPY_BOTH: u8 = b'W';
+const COPY_OUT: u8 = b'H';
+
+pub struct Channel {
+    transport: Transport,
+    limit: usize,
+    /// The settings that the server has reported, such as `server_version`.
+    parameters: Vec<(String, String)>,
+}
+
+impl Channel {
+    pub fn new(transport: Transport) -> Self {
+        Self { transport, limit: MAX_MESSAGE, parameters: Vec::new() }
+    }
+
+    pub fn transport(&self) -> &Transport {
+        &self.transport
+    }
+
+    pub fn set_limit(&mut self, bytes: usize) {
+        self.limit = bytes;
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
+    }
+
+    pub fn output(&mut self) -> &mut BytesMut {
+        self.transport.output()
+    }
+
+    pub async fn flush(&mut self) -> Result<(), DbError> {
+        self.transport.flush().await
+    }
+
+    /// The next message that answers a request, with an error response as `Err`. Safe to cancel.
+    pub async fn receive(&mut self) -> Result<Message, DbError> {
+        loop {
+            let [kind, length @ ..] = self.transport.peek::<HEADER>().await?;
+            if !kind.is_ascii_alphanumeric() {
+                return Err(DbError::Unexpected);
+            }
+            let length = u32::from_be_bytes(length) as usize;
+            if length > self.limit {
+                return Err(DbError::TooLarge(self.limit));
+            }
+            let mut bytes = self.transport.take(length + 1).await?;
+            // The two have the same body.
+            if kind == COPY_BOTH {
+                bytes[0] = COPY_OUT;
+            }
+            match Message::parse(&mut bytes)?.ok_or(DbError::Unexpected)? {
+                Message::ErrorResponse(body) => return Err(server_error(&body)),
+                Message::NoticeResponse(_) | Message::NotificationResponse(_) => {}
+                Message::ParameterStatus(body) => {
+                    let (name, value) = (body.name()?, body.value()?);
+                    self.parameters.retain(|(known, _)| known != name);
+                    self.parameters.push((name.to_owned(), value.to_owned()));
+                }
+                message => return Ok(message),
+            }
+        }
+    }
+}
+
+fn server_error(body: &ErrorResponseBody) -> DbError {
+    let field = |kind: u8| {
+        let found = body.fields().find(|field| Ok(field.type_() == kind)).ok().flatten();
+        found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned())
+    };
+    // `V` is the severity in English. Poolers send only `S`, which a server may translate.
+    let severity = field(b'V').or_else(|| field(b'S'));
+    DbError::Server {
+        code: field(b'C').unwrap_or_default(),
+        number: 0,
+        message: field(b'M').unwrap_or_default(),
+        is_fatal: matches!(severity.as_deref(), Some("FATAL" | "PANIC")),
+    }
+}

@@ -1,0 +1,148 @@
+//! Finds a PostgreSQL server, and opens a connection to it.
+
+use std::collections::BTreeMap;
+
+use postgres_protocol::message::frontend;
+use tracing::warn;
+
+use super::channel::Channel;
+use super::connection::Connection;
+use super::login::Login;
+use crate::config::{self, Address, Database, Target};
+use crate::origin::db::error::DbError;
+use crate::origin::db::hosts::{Found, Hosts};
+use crate::origin::db::tls::Tls;
+use crate::origin::db::transport::Transport;
+use crate::origin::error::SetupError;
+
+/// The SQLSTATE of a connection that `pg_hba.conf` refuses, as a `hostnossl` line does an encrypted one.
+const NOT_AUTHORIZED: &str = "28000";
+
+pub struct Connector {
+    origin: String,
+    hosts: Hosts,
+    tls: Option<Tls>,
+    /// Under `sslnegotiation=direct` the handshake begins without asking.
+    direct_tls: bool,
+    login: Login,
+    target: Target,
+    startup: BTreeMap<String, String>,
+}
+
+impl Connector {
+    /// For the server and login that loads use.
+    pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
+        Self::with(origin.database.as_ref(), origin)
+    }
+
+    /// For the server and login of the origin's `changes`.
+    pub fn for_changes(origin: &config::Origin) -> Result<Self, SetupError> {
+        Self::with(origin.changes.database.as_ref(), origin)
+    }
+
+    fn with(database: Option<&Database>, origin: &config::Origin) -> Result<Self, SetupError> {
+        let database = database.ok_or(SetupError::NoDatabase)?;
+        let login = Login::new(database)?;
+        let usual =
+            [("user", login.username()), ("client_encoding", "UTF8"), ("application_name", "herdgate")];
+        let usual = usual.into_iter().chain(database.name.as_deref().map(|name| ("database", name)));
+        let mut startup: BTreeMap<_, _> =
+            usual.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        startup.extend(database.settings.iter().cloned());
+        Ok(Self {
+            origin: origin.name.clone(),
+            hosts: Hosts::new(database, origin),
+            tls: Tls::new(database, Some("postgresql"))?,
+            direct_tls: database.direct_tls,
+            login,
+            target: database.target,
+            startup,
+        })
+    }
+
+    /// `parameters` are further start-up parameters, such as `replication`.
+    pub async fn connect(&self, parameters: &[(&str, &str)]) -> Result<Connection, DbError> {
+        self.hosts.connect(|host| async move { self.judge(self.open(host, parameters).await?).await }).await
+    }
+
+    /// Stops the query that `connection` is running. The request needs a connection of its own.
+    pub async fn cancel(&self, connection: &Connection) -> Result<(), DbError> {
+        let running = connection.transport();
+        let mut transport = running.dial_again().await?;
+        if let Some(tls) = self.tls.as_ref().filter(|_| running.certificate().is_some()) {
+            self.encrypt(&mut transport, tls).await?;
+        }
+        let (process, secret) = connection.cancel_key();
+        frontend::cancel_request(process, secret, transport.output());
+        transport.flush().await?;
+        // The server answers by closing. A pooler drops the request of a client that has left before that.
+        let _ = transport.peek::<1>().await;
+        Ok(())
+    }
+
+    async fn open(&self, host: &Address, parameters: &[(&str, &str)]) -> Result<Connection, DbError> {
+        let mut transport = Transport::dial(host).await?;
+        let Some(tls) = self.tls.as_ref().filter(|_| !transport.is_local()) else {
+            return self.start(transport, parameters).await;
+        };
+        let refusal = match self.encrypt(&mut transport, tls).await {
+            Ok(()) if transport.certificate().is_none() => return self.start(transport, parameters).await,
+            Ok(()) => match self.start(transport, parameters).await {
+                Err(error) if !tls.is_required() && error.sqlstate() == Some(NOT_AUTHORIZED) => error,
+                result => return result,
+            },
+            Err(error @ DbError::Handshake(_)) if !tls.is_required() => error,
+            Err(error) => return Err(error),
+        };
+        match self.start(Transport::dial(host).await?, parameters).await {
+            Err(error) if error.sqlstate() == Some(NOT_AUTHORIZED) => Err(refusal),
+            result => result.inspect(|_| {
+                warn!(origin = self.origin, "connected without TLS, as sslmode=prefer allows: {refusal}")
+            }),
+        }
+    }
+
+    /// Leaves the connection plain if the server has no TLS and none is required.
+    async fn encrypt(&self, transport: &mut Transport, tls: &Tls) -> Result<(), DbError> {
+        if self.direct_tls {
+            return transport.encrypt(tls).await;
+        }
+        frontend::ssl_request(transport.output());
+        transport.flush().await?;
+        match transport.take(1).await?[0] {
+            b'S' => transport.encrypt(tls).await,
+            b'N' if tls.is_required() => Err(DbError::unsuitable("the server does not offer TLS")),
+            b'N' => Ok(()),
+            _ => Err(DbError::Unexpected),
+        }
+    }
+
+    async fn start(&self, transport: Transport, parameters: &[(&str, &str)]) -> Result<Connection, DbError> {
+        let mut channel = Channel::new(transport);
+        let mut all: BTreeMap<_, _> = self.startup.iter().map(|(name, value)| (&**name, &**value)).collect();
+        all.extend(parameters.iter().copied());
+        frontend::startup_message(all, channel.output())?;
+        channel.flush().await?;
+        self.login.authenticate(&mut channel).await?;
+        Connection::after_login(channel).await
+    }
+
+    async fn judge(&self, mut connection: Connection) -> Result<Found<Connection>, DbError> {
+        let (question, wanted) = match self.target {
+            Target::Any => return Ok(Found::Wanted(connection)),
+            Target::ReadWrite | Target::ReadOnly => (
+                "SELECT pg_catalog.current_setting('transaction_read_only')::bool",
+                self.target == Target::ReadOnly,
+            ),
+            _ => ("SELECT pg_catalog.pg_is_in_recovery()", self.target != Target::Primary),
+        };
+        let is_so = connection.simple_query(question).await? == [[Some("t".to_owned())]];
+        if is_so == wanted {
+            Ok(Found::Wanted(connection))
+        } else if self.target == Target::PreferStandby {
+            Ok(Found::Fallback(connection))
+        } else {
+            Err(DbError::unsuitable("no server that answers is of the kind that target_session_attrs names"))
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Loads from PostgreSQL, each in one round trip.
+//!
+//! On a direct connection the session is set up once and each statement is prepared once. A pooler such as PgBouncer
+//! hands the session to others between transactions, so behind one nothing is left in it.
+
+mod types;
+
+use postgres_protocol::escape::escape_literal;
+
+use super::job::Job;
+use super::pool::Driver;
+use super::table::Table;
+use crate::config;
+use crate::origin::db::DbError;
+use crate::origin::db::postgres::{Connection, Connector, Envelope};
+use crate::origin::error::{Blame, LoadError, SetupError, one_line, unquoted};
+use crate::origin::timing::server_timeout;
+
+pub struct Postgres {
+    connector: Connector,
+    /// Whether the URL says that there is a pooler, which saves finding out.
+    has_pooler: bool,
+    /// Sets up a session of our own.
+    set_up: String,
+    /// Begins a transaction that is set up in the same way.
+    begin: String,
+}
+
+pub struct Session {
+    connection: Connection,
+    is_shared: bool,
+}
+
+impl Postgres {
+    pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
+        let database = origin.database.as_ref().ok_or(SetupError::NoDatabase)?;
+        let settings = |is_local: bool| {
+            let (scope, limit) =
+                (if is_local { "LOCAL" } else { "SESSION" }, server_timeout(origin).as_millis());
+            let search_path = database.schema.as_deref().map(|path| {
+                format!("; SELECT pg_catalog.set_config('search_path', {}, {is_local})", escape_literal(path))
+            });
+            format!(
+                "SET {scope} statement_timeout = {limit}; SET {scope} bytea_output = hex{}",
+                search_path.unwrap_or_default()
+            )
+        };
+        Ok(Self {
+            connector: Connector::new(origin)?,
+            has_pooler: database.pooler,
+            set_up: format!("SET default_transaction_read_only = on; {}", settings(false)),
+            begin: format!("BEGIN READ ONLY; {}", settings(true)),
+        })
+    }
+
+    async fn open(&self) -> Result<Session, DbError> {
+        let mut connection = self.connector.connect(&[]).await?;
+        let is_shared = self.has_pooler || !connection.owns_session().await?;
+        if !is_shared {
+            connection.simple_query(&self.set_up).await?;
+        }
+        Ok(Session { connection, is_shared })
+    }
+}
+
+impl Driver for Postgres {
+    type Connection = Session;
+
+    async fn connect(&self) -> Result<Session, LoadError> {
+        self.open().await.map_err(DbError::connecting)
+    }
+
+    async fn run(&self, session: &mut Session, job: &Job) -> Result<Table, LoadError> {
+        let envelope = if session.is_shared { Envelope::Transaction(&self.begin) } else { Envelope::Session };
+        let params: Vec<_> = match &job.params {
+            Some(params) => params.iter().map(|param| Some(&*param.text)).collect(),
+            None => vec![None; job.statement.highest],
+        };
+        let failure = |error| failure(error, job);
+        session.connection.set_message_limit(job.max_row_size());
+        let rows = session.connection.execute(envelope, &types::wrap(job), &params).await.map_err(failure)?;
+        let (mut rows, mut table) = (rows.ok_or(LoadError::Unfit)?, Table::new(job.max_size));
+        while let Some(row) = rows.next().await.map_err(failure)? {
+            types::add_row(&mut table, &row, job)?;
+        }
+        Ok(table)
+    }
+
+    async fn cancel(&self, session: Session) {
+        // The connection stays open meanwhile, since a pooler forwards a cancellation only for a client it still has.
+        let _ = self.connector.cancel(&session.connection).await;
+    }
+}
+
+fn failure(error: DbError, job: &Job) -> LoadError {
+    let DbError::Server { code, message, is_fatal, .. } = error else { return error.running(job.max_size) };
+    if is_fatal || code.starts_with("08") && code != "08P01" {
+        return LoadError::Lost(unquoted(&message));
+    }
+    let (message, blame) = match code.get(..2).unwrap_or_default() {
+        // These quote the query and the schema, never data.
+        "42" | "0A" | "25" | "3F" | "08" => (one_line(message), Blame::Rule),
+        "21" | "22" | "54" => (unquoted(&message), Blame::Key),
+        "40" | "53" | "55" | "57" | "58" | "XX" => (unquoted(&message), Blame::Origin),
+        // What a function raises can hold anything.
+        _ => ("the database raised an error".to_owned(), Blame::Key),
+    };
+    LoadError::Query { cause: format!("{message} (SQLSTATE {code})"), blame }
+}
