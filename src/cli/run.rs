@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use super::{Failure, block_on};
 use crate::config::{Config, ConfigError, Loaded};
-use crate::server::{Reloader, Server};
+use crate::server::{Server, WatchedFiles};
 use crate::telemetry;
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ impl Args {
             loaded.config.set_listen(&self.listen)?;
         }
         if let Some(url) = &self.redis {
-            loaded.config.set_redis(url)?;
+            loaded.warnings.extend(loaded.config.set_redis(url)?);
         }
         loaded.config.check_flags()?;
         Ok(loaded)
@@ -41,26 +42,27 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    // Before the file is loaded, so that a change during start-up is not missed.
-    let mut reloader = args.config.clone().map(Reloader::new);
-    let Loaded { config, warnings, .. } = args.load()?;
+    // The file is watched before it is loaded, so that a change during start-up is not missed.
+    let mut watched = args.config.clone().map(WatchedFiles::new);
+    let Loaded { config, warnings, files } = args.load()?;
+    watched.iter_mut().for_each(|watched| watched.watch_named(&files));
     telemetry::init_logs(&config.log);
     warnings.iter().for_each(|warning| warn!("{warning}"));
     block_on(config.server.workers, async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut hangup = signal(SignalKind::hangup())?;
+        let mut reload_signal = signal(SignalKind::hangup())?;
         let mut server = Server::start(config).await?;
         loop {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 error = server.failure() => return Err(error.into()),
-                _ = hangup.recv() => {}
-                () = Reloader::changed(reloader.as_mut()) => {}
+                _ = reload_signal.recv() => {}
+                Some(()) = OptionFuture::from(watched.as_mut().map(WatchedFiles::changed)) => {}
             }
-            match &mut reloader {
-                Some(reloader) => reloader.reload(&server, || args.load()).await,
+            match &mut watched {
+                Some(watched) => server.reload(watched, || args.load()).await,
                 None => info!("there is no file to reload"),
             }
         }

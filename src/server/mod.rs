@@ -1,11 +1,13 @@
 //! Listeners, workers, the admin port, reloading and draining.
 
+mod acceptor;
 mod admin;
 mod listener;
-mod reload;
+mod watched_files;
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,19 +17,21 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
-pub use listener::is_guarded;
-pub use reload::Reloader;
+pub use acceptor::{needs_password, needs_password as is_guarded};
+pub use watched_files::WatchedFiles;
 
 use crate::cache::{Cache, RulesError};
-use crate::config::{Config, Listen, TlsError};
+use crate::config::{Config, ConfigError, Listen, Loaded, TlsError};
 use crate::session::{Shared, WorkerHandle};
 use crate::telemetry::Metrics;
 use crate::topology::Topology;
-use listener::{Door, Listener};
+use acceptor::Acceptor;
+use listener::Listener;
+use watched_files::read_regular_file;
 
-/// Of the time to drain, this much at most is kept for releasing leases.
+/// At most this much of the time to drain is kept for releasing leases.
 const RELEASE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +51,20 @@ pub enum ServerError {
     Worker(io::Error),
 }
 
+#[derive(Debug, thiserror::Error)]
+enum ReloadError {
+    #[error("{0} is empty")]
+    Empty(PathBuf),
+    #[error("{0} cannot be read twice")]
+    NotRegular(PathBuf),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Rules(#[from] RulesError),
+}
+
 pub struct Server {
     /// Where it listens, with any port 0 replaced by the port that was given.
     pub addresses: Vec<Listen>,
@@ -55,6 +73,7 @@ pub struct Server {
     shared: Arc<Shared>,
     workers: Arc<[WorkerHandle]>,
     stopped: Vec<oneshot::Receiver<io::Result<()>>>,
+    acceptor: Arc<Acceptor>,
     accepting: JoinSet<()>,
     draining: Arc<AtomicBool>,
 }
@@ -65,7 +84,7 @@ impl Server {
         raise_open_files(config.server.limits.max_clients);
         let (settings, metrics) = (&config.server, Metrics::new());
         let topology = Topology::start(&config.redis, settings.admin.is_some(), metrics.clone()).await?;
-        if let Some(open) = settings.listen.iter().find(|listen| listener::is_guarded(listen, settings))
+        if let Some(open) = settings.listen.iter().find(|listen| needs_password(listen, settings))
             && topology.is_unprotected().await
         {
             return Err(ServerError::Unprotected(open.clone()));
@@ -79,29 +98,29 @@ impl Server {
         let (workers, stopped): (Vec<_>, Vec<_>) =
             spawned.collect::<Result<_, _>>().map_err(ServerError::Worker)?;
         let workers: Arc<[WorkerHandle]> = workers.into();
-        let told = workers.clone();
+        let to_refresh = workers.clone();
         tokio::spawn(async move {
             while maps.changed().await.is_ok() {
-                told.iter().for_each(WorkerHandle::refresh);
+                to_refresh.iter().for_each(WorkerHandle::refresh);
             }
         });
 
-        // The admin port first, so that it is there for whoever sees the proxy listening.
+        // The admin port opens first, so that it is there for whoever sees the proxy listening.
         let draining = Arc::new(AtomicBool::new(false));
         let admin = match settings.admin {
             Some(address) => Some(start_admin(address, &shared, draining.clone()).await?),
             None => None,
         };
-        let door = Arc::new(Door::new(shared.clone(), workers.clone())?);
+        let acceptor = Acceptor::new(shared.clone(), workers.clone())?;
         let (mut addresses, mut accepting) = (Vec::new(), JoinSet::new());
         for listen in &settings.listen {
             let listener =
                 Listener::bind(listen).await.map_err(|error| ServerError::Listen(listen.clone(), error))?;
-            info!("listening on {}", listener.address);
-            addresses.push(listener.address.clone());
-            accepting.spawn(listener.accept(door.clone()));
+            info!("listening on {}", listener.address());
+            addresses.push(listener.address().clone());
+            accepting.spawn(acceptor.clone().run(listener));
         }
-        Ok(Self { addresses, admin, config, shared, workers, stopped, accepting, draining })
+        Ok(Self { addresses, admin, config, shared, workers, stopped, acceptor, accepting, draining })
     }
 
     /// Never returns while all workers run.
@@ -110,6 +129,50 @@ impl Server {
         ServerError::Worker(
             result.ok().and_then(Result::err).unwrap_or_else(|| io::Error::other("it panicked")),
         )
+    }
+
+    /// Applies the configuration that `load` reads from `files`, without dropping a client. If it is bad, the old
+    /// one stays and the log says why.
+    pub async fn reload(&self, files: &mut WatchedFiles, load: impl FnOnce() -> Result<Loaded, ConfigError>) {
+        files.mark_loaded();
+        match self.try_reload(files, load).await {
+            Ok(rules) => {
+                self.shared.metrics.reloads.inc();
+                info!(rules, "reloaded {}", files.config().display());
+            }
+            Err(cause) => {
+                self.shared.metrics.reload_failures.inc();
+                error!("the configuration was not reloaded, and the old one stays: {cause}");
+            }
+        }
+    }
+
+    /// Gives the number of rules.
+    async fn try_reload(
+        &self,
+        files: &mut WatchedFiles,
+        load: impl FnOnce() -> Result<Loaded, ConfigError>,
+    ) -> Result<usize, ReloadError> {
+        let path = files.config();
+        // An empty file is a valid configuration, but far more likely one that is being written.
+        if read_regular_file(path).is_some_and(|text| text.trim_ascii().is_empty()) {
+            return Err(ReloadError::Empty(path.into()));
+        }
+        if path.exists() && !path.is_file() {
+            return Err(ReloadError::NotRegular(path.into()));
+        }
+        let Loaded { config, warnings, files: named } = load()?;
+        files.watch_named(&named);
+        self.acceptor.update_certificates(config.server.tls.as_ref())?;
+        self.shared.topology.update_access(&config.redis)?;
+        self.shared.cache.configure(&config).await?;
+        self.workers.iter().for_each(WorkerHandle::refresh);
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        let fixed = self.config.restart_needed(&config);
+        if !fixed.is_empty() {
+            warn!("these settings changed, and take effect only after a restart: {}", fixed.join(", "));
+        }
+        Ok(config.rules.len())
     }
 
     /// Stops accepting, finishes what is in flight and releases the leases, all within `drain_timeout`.

@@ -114,6 +114,10 @@ impl Single {
             let reason = reason.unwrap_or(Obsolete::Moved);
             info!("closing all connections to {}, because {reason}", self.node.address());
         }
+        if successor.server().is_hidden() && role == Role::Primary {
+            let address = successor.address();
+            info!("INFO is refused or gives no run_id, so a load balancer's move of {address} may go unseen");
+        }
         self.node = successor;
         Ok(role)
     }

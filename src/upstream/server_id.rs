@@ -55,6 +55,11 @@ impl ServerId {
         self.forwarded
     }
 
+    /// Whether the server was reached over TCP and did not tell its id.
+    pub fn is_hidden(&self) -> bool {
+        self.resolved.is_some() && self.run_id.is_none()
+    }
+
     /// Stops the checks of new connections, for an address that may rightly lead to several servers.
     pub fn unchecked(self) -> Self {
         Self { forwarded: false, ..self }

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "a kit, of which the tests use most")]
 
 mod acceptor;
+mod certificates;
 mod client;
 mod cluster;
 mod crowd;
@@ -19,8 +20,8 @@ mod stack;
 use std::time::{Duration, Instant};
 
 pub use self::{
-    client::*, cluster::*, crowd::*, gate::*, origin::*, process::*, proxy::*, redis::*, relay::*, reply::*,
-    sentinel::*, stack::*,
+    certificates::*, client::*, cluster::*, crowd::*, gate::*, origin::*, process::*, proxy::*, redis::*,
+    relay::*, reply::*, sentinel::*, stack::*,
 };
 
 /// How long anything that must happen may take. Generous, for a loaded CI machine.

@@ -46,6 +46,16 @@ impl Proxy {
         Self::start_with(redis_url, config, |_, _| {})
     }
 
+    /// Starts it without an admin port, so that it does not poll a single Redis.
+    #[track_caller]
+    pub fn start_without_admin(redis_url: &str, config: &str) -> Self {
+        Self::start_with(redis_url, config, |_, file| {
+            let mut config: Table = std::fs::read_to_string(file).unwrap().parse().unwrap();
+            config.remove("admin");
+            std::fs::write(file, config.to_string()).unwrap();
+        })
+    }
+
     pub fn fleet(count: usize, redis_url: &str, config: &str) -> Vec<Self> {
         (0..count).map(|_| Self::start(redis_url, config)).collect()
     }
@@ -69,8 +79,9 @@ impl Proxy {
         command.args(["run", "--config"]).arg(&file);
         prepare(&mut command, &file);
         let process = Process::spawn(&mut command, &folder.path().join("log"));
-        // A low limit on open files and a busy machine are not the proxy's fault.
-        let allowed = Mutex::new(vec!["open files".into(), "Redis did not answer in time".into()]);
+        // A low limit on open files, a busy machine and a load that a gate holds are not the proxy's fault.
+        let allowed = ["open files", "Redis did not answer in time", "a load was slow"];
+        let allowed = Mutex::new(allowed.map(String::from).into());
         Self { process, address: String::new(), redis_url: redis_url.into(), allowed, folder }
     }
 

@@ -10,6 +10,7 @@ use super::{Client, Process, Reply, Words, eventually};
 
 pub struct Redis {
     pub port: u16,
+    host: &'static str,
     process: Option<Process>,
     options: Vec<String>,
     folder: TempDir,
@@ -32,18 +33,31 @@ impl Redis {
         redis
     }
 
+    /// Starts another server on the same port of another loopback address, such as `127.0.0.2`.
+    pub fn twin(&self, host: &'static str) -> Self {
+        let mut twin = Self { host, port: self.port, options: self.options.clone(), ..Self::stopped(&[]) };
+        twin.resume();
+        twin
+    }
+
     /// Has its port, and waits for [`Self::resume`].
     pub fn stopped(options: &[&str]) -> Self {
         let options = options.iter().map(|line| line.to_string()).collect();
-        Self { port: free_port(), process: None, options, folder: tempfile::tempdir().unwrap() }
+        Self {
+            port: free_port(),
+            host: "127.0.0.1",
+            process: None,
+            options,
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     /// Starts it on the same port and in the same folder as before.
     pub fn resume(&mut self) {
         let file = self.folder().join("redis.conf");
-        let (port, socket) = (self.port, self.socket());
+        let (host, port, socket) = (self.host, self.port, self.socket());
         let (socket, options) = (socket.display(), self.options.join("\n"));
-        let text = format!("port {port}\nbind 127.0.0.1\nunixsocket {socket}\nsave \"\"\n{options}\n");
+        let text = format!("port {port}\nbind {host}\nunixsocket {socket}\nsave \"\"\n{options}\n");
         std::fs::write(&file, text).unwrap();
         let mut command = Command::new(redis_program());
         command.arg(file).current_dir(self.folder());
@@ -89,7 +103,7 @@ impl Redis {
     }
 
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        format!("{}:{}", self.host, self.port)
     }
 
     /// Without credentials.

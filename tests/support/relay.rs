@@ -20,6 +20,8 @@ struct State {
     target: String,
     refusing: bool,
     holds: Vec<Hold>,
+    /// A connection passes bytes only while this is what it was when the connection opened.
+    generation: u32,
 }
 
 struct Hold {
@@ -71,6 +73,11 @@ impl Relay {
         self.acceptor.cut();
     }
 
+    /// Makes every open connection silent for good without closing it, as when a host vanishes. New ones work.
+    pub fn vanish(&self) {
+        self.state.lock().unwrap().generation += 1;
+    }
+
     /// Whether new connections are closed at once.
     pub fn refuse(&self, refusing: bool) {
         self.state.lock().unwrap().refusing = refusing;
@@ -98,22 +105,34 @@ fn serve(proxy: &TcpStream, state: &Mutex<State>) {
         Some(holds.remove(at).turnstile)
     };
     let armed = Mutex::new(None);
+    let generation = state.lock().unwrap().generation;
+    let is_alive = || state.lock().unwrap().generation == generation;
     thread::scope(|scope| {
         scope.spawn(|| {
-            pump(proxy, &redis, |bytes| {
+            pump(proxy, &redis, is_alive, |bytes| {
                 if let Some(turnstile) = take(Point::ReplyTo, bytes) {
                     *armed.lock().unwrap() = Some(turnstile);
                 }
                 take(Point::Request, bytes)
             });
         });
-        pump(&redis, proxy, |bytes| armed.lock().unwrap().take().or_else(|| take(Point::Reply, bytes)));
+        pump(&redis, proxy, is_alive, |bytes| {
+            armed.lock().unwrap().take().or_else(|| take(Point::Reply, bytes))
+        });
     });
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, gate_for: impl Fn(&[u8]) -> Option<Arc<Turnstile>>) {
+fn pump(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    is_alive: impl Fn() -> bool,
+    gate_for: impl Fn(&[u8]) -> Option<Arc<Turnstile>>,
+) {
     let mut buffer = vec![0; 64 * 1024];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if !is_alive() {
+            continue;
+        }
         if let Some(turnstile) = gate_for(&buffer[..length]) {
             turnstile.pass();
         }
@@ -121,5 +140,7 @@ fn pump(mut from: &TcpStream, mut to: &TcpStream, gate_for: impl Fn(&[u8]) -> Op
             break;
         }
     }
-    let _ = to.shutdown(Shutdown::Write);
+    if is_alive() {
+        let _ = to.shutdown(Shutdown::Write);
+    }
 }

@@ -3,3 +3,4 @@
 mod drain;
 mod reload;
 mod reports;
+mod rotation;

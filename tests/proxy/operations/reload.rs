@@ -38,19 +38,6 @@ fn a_changed_file_applies_to_clients_that_stay_connected() {
 }
 
 #[test]
-fn sighup_reads_secret_files_again() {
-    let (redis, (_origin, config)) = (Redis::start(), echo());
-    let write = |file: &std::path::Path, text| fs::write(file.with_file_name("version"), text).unwrap();
-    let proxy = Proxy::start_with(&redis.url(), &config("${file:version}"), |_, file| write(file, "v1"));
-    let mut client = proxy.client();
-    write(&proxy.config_file(), "v2");
-    assert_eq!(version(&mut client), "v1");
-    proxy.signal("HUP");
-    proxy.wait_for_log("reloaded");
-    assert_eq!(version(&mut client), "v2");
-}
-
-#[test]
 fn the_symlink_swap_of_a_configmap_is_seen() {
     let (redis, (_origin, config)) = (Redis::start(), echo());
     let publish = |file: &std::path::Path, version: &str| {

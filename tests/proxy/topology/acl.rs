@@ -101,6 +101,7 @@ fn each_denial_is_explained_and_readers_are_still_answered() {
         ("-del", "writes cannot stop other proxies' loads", true),
         ("-subscribe", "SUBSCRIBE is refused", true),
         ("-command", "COMMAND is refused", true),
+        ("-info", "INFO is refused", true),
         ("-client", "the near cache is off", true),
         ("-acl", "ACL LIST is refused", true),
         ("-acl -ping", "the near cache is off", true),
@@ -109,7 +110,7 @@ fn each_denial_is_explained_and_readers_are_still_answered() {
     for command in granted.split(' ').filter_map(|word| word.strip_prefix('+')) {
         let denial = format!("-{}", command.split('|').next().unwrap());
         let tried = cases.iter().any(|case| case.0.ends_with(&denial)) || CLUSTER_ONLY.contains(&command);
-        let tried = tried || ["pexpire", "publish", "info"].contains(&command);
+        let tried = tried || ["pexpire", "publish"].contains(&command);
         assert!(tried, "nothing shows that {command} is needed");
     }
     let (redis, origin) = (managed_redis(), echo_origin());

@@ -1,4 +1,4 @@
-//! The primary changes: by the word of Sentinels, or behind a name.
+//! Sentinels name the primary, and then another.
 
 use super::traffic::Traffic;
 use super::*;
@@ -110,33 +110,4 @@ fn a_wrong_setup_is_named() {
     says(Proxy::start(&sentinel.url(), "redis.sentinel_master = 'other'"), "knows no primary named");
     let mistaken = Redis::with(&[&format!("sentinel monitor main 127.0.0.1 {} 2", group.replica.port)]);
     says(proxy_for(&[&mistaken], &origin, ""), "which is a replica");
-}
-
-/// The relay stands for DNS: it sends new connections elsewhere, and leaves the open ones.
-#[test]
-fn readonly_makes_the_proxy_resolve_a_plain_url_again() {
-    let (old, new, origin) = (Redis::start(), Redis::start(), echo_origin());
-    let name = Relay::start(&old.address());
-    // With an admin port the proxy would poll, and find out without READONLY.
-    let proxy = Proxy::start_with(&name.url(), &item_config(&origin, ""), |_, file| {
-        let mut config: toml::Table = std::fs::read_to_string(file).unwrap().parse().unwrap();
-        config.remove("admin");
-        std::fs::write(file, config.to_string()).unwrap();
-    });
-    let mut client = proxy.client();
-    assert_eq!(client.call("GET item:1"), bulk("1"));
-    name.retarget(&new.address());
-    old.client().ok(format!("REPLICAOF 127.0.0.1 {}", new.port));
-    assert!(client.call("SET k v").error().starts_with("READONLY"));
-    assert_eq!(client.call("GET item:2"), bulk("2"));
-    assert_eq!(new.call("GET item:2"), bulk("2"));
-    client.ok("SET k v");
-
-    // This time the name changes only after the proxy has looked.
-    proxy.allow("no lease can be taken");
-    let newest = Redis::start();
-    new.client().ok(format!("REPLICAOF 127.0.0.1 {}", newest.port));
-    assert_eq!(client.call("GET item:3"), bulk("3"));
-    name.retarget(&newest.address());
-    eventually("writes work again", || !client.call("SET k v").is_error());
 }

@@ -1,58 +1,6 @@
 //! TLS towards Redis and towards clients.
 
-use std::io::{self, BufReader, Write};
-use std::net::TcpStream;
-use std::path::Path;
-use std::sync::Arc;
-
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use tempfile::TempDir;
-
 use super::*;
-use crate::support::databases::{free_port, write_certificates};
-
-struct Certificates(TempDir);
-
-impl Certificates {
-    fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        write_certificates(folder.path());
-        Self(folder)
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
-    }
-
-    /// Lines of redis.conf for a TLS port beside the plain one. It asks for client certificates.
-    fn redis_options(&self) -> Vec<String> {
-        let files = [("cert", "server.pem"), ("key", "server.key"), ("ca-cert", "ca.pem")];
-        let files = files.map(|(option, name)| format!("tls-{option}-file {}", self.path(name)));
-        [&files[..], &[format!("tls-port {}", free_port())]].concat()
-    }
-
-    fn redis(&self) -> Redis {
-        Redis::with(&self.redis_options().iter().map(String::as_str).collect::<Vec<_>>())
-    }
-
-    fn identity(&self, name: &str) -> String {
-        format!("cert_file = '{0}.pem'\nkey_file = '{0}.key'\n", self.path(name))
-    }
-
-    fn trust(&self) -> String {
-        format!("[redis.tls]\nca_file = '{}'\n", self.path("ca.pem"))
-    }
-}
-
-fn tls_address(redis: &Redis) -> String {
-    format!("127.0.0.1:{}", redis.call("CONFIG GET tls-port").items()[1].int())
-}
-
-fn tls_url(redis: &Redis) -> String {
-    format!("rediss://{}", tls_address(redis))
-}
 
 /// Larger than the buffers of TLS and of the sockets, and unlike itself at any offset.
 fn large_value() -> Vec<u8> {
@@ -77,13 +25,13 @@ fn a_failed_handshake_names_its_cause() {
     let (redis, identity) = (certificates.redis(), certificates.identity("client"));
     for (config, cause) in [
         (strangers.trust() + &identity, "invalid peer certificate"),
-        (certificates.trust() + &identity + "server_name = 'redis.test'", "not valid for name"),
-        (certificates.trust(), "CertificateRequired"),
+        (certificates.trust() + &identity + "server_name = 'redis.test'", "not valid for"),
+        (certificates.trust(), "requires a client certificate"),
     ] {
         let proxy = Proxy::start(&tls_url(&redis), &config);
         proxy.allow("");
-        let error = proxy.call("PING").error();
-        assert!(error.contains(cause), "{error}");
+        let (status, reason) = proxy.http("/readyz");
+        assert!(status == 503 && reason.contains(cause), "{status} {reason}");
         proxy.wait_for_log(cause);
     }
 }
@@ -123,28 +71,6 @@ fn a_cluster_is_reached_over_tls() {
     assert_eq!(origin.fetches(), 3);
 }
 
-/// Writes all the requests over TLS, and only then reads their replies.
-fn exchange(proxy: &Proxy, ca: &str, identity: Option<&str>, requests: &[Vec<u8>]) -> io::Result<Vec<Reply>> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
-    #[expect(deprecated, reason = "it takes the one provider that the proxy is built with")]
-    let config = ClientConfig::builder().with_root_certificates(roots);
-    let config = match identity.map(Path::new) {
-        None => config.with_no_client_auth(),
-        Some(path) => {
-            let chain = vec![CertificateDer::from_pem_file(path.with_extension("pem")).unwrap()];
-            let key = PrivateKeyDer::from_pem_file(path.with_extension("key")).unwrap();
-            config.with_client_auth_cert(chain, key).unwrap()
-        }
-    };
-    let session = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
-    let socket = TcpStream::connect(&proxy.address)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    let mut stream = BufReader::new(StreamOwned::new(session, socket));
-    stream.get_mut().write_all(&requests.concat())?;
-    requests.iter().map(|_| Reply::read(&mut stream)).collect()
-}
-
 #[test]
 fn the_listener_speaks_tls_and_can_ask_for_certificates() {
     let (certificates, strangers, redis, value) =
@@ -152,7 +78,7 @@ fn the_listener_speaks_tls_and_can_ask_for_certificates() {
     let (config, ca) = (format!("[tls]\n{}", certificates.identity("server")), certificates.path("ca.pem"));
     let proxy = Proxy::start(&redis.url(), &config);
     let (set, get) = ([&b"SET"[..], b"large", &value].encode(), "GET large".encode());
-    let replies = exchange(&proxy, &ca, None, &[set.clone(), get.clone(), set, get]).unwrap();
+    let replies = tls_exchange(&proxy, &ca, None, &[set.clone(), get.clone(), set, get]).unwrap();
     assert_eq!([&replies[1], &replies[3]], [&bulk(&value); 2]);
     let mut plain = proxy.client();
     plain.send("PING");
@@ -160,8 +86,70 @@ fn the_listener_speaks_tls_and_can_ask_for_certificates() {
     proxy.wait_for_log("TLS handshake failed");
 
     let strict = Proxy::start(&redis.url(), &format!("{config}client_ca_file = '{ca}'"));
-    let ping = |identity: Option<&str>| exchange(&strict, &ca, identity, &["PING".encode()]);
+    let ping = |identity: Option<&str>| tls_exchange(&strict, &ca, identity, &["PING".encode()]);
     assert_eq!(ping(Some(&certificates.path("client"))).unwrap(), ["+PONG\r\n"]);
     assert!(ping(None).is_err() && ping(Some(&strangers.path("client"))).is_err());
     strict.wait_for_log("TLS handshake failed");
+}
+
+/// A Redis with a password, which knows the proxy's certificate as that of its user `gate`. Before Redis 8.6 and
+/// Valkey 9 a certificate cannot name a user, and the same results must hold all the more.
+fn redis_with_certificate_user(certificates: &Certificates, options: &[&str]) -> (Redis, bool) {
+    let (key, mut params) = (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
+    params.distinguished_name.push(rcgen::DnType::CommonName, "gate");
+    let certificate = params.self_signed(&key).unwrap().pem();
+    let authorities = std::fs::read_to_string(certificates.path("ca.pem")).unwrap() + &certificate;
+    for (name, pem) in [("gate.pem", certificate), ("gate.key", key.serialize_pem()), ("ca.pem", authorities)]
+    {
+        std::fs::write(certificates.path(name), pem).unwrap();
+    }
+    let tls = certificates.redis_options();
+    let own = ["user gate on >own ~* &* +@all", "requirepass secret"];
+    let redis = Redis::with(&[&own, options, &tls.iter().map(String::as_str).collect::<Vec<_>>()].concat());
+    let names_user = !redis.call("CONFIG SET tls-auth-clients-user CN").is_error();
+    (redis, names_user)
+}
+
+fn proxy_with_certificate(certificates: &Certificates, redis: &Redis) -> Proxy {
+    let config = format!("{}{}", certificates.trust(), certificates.identity("gate"));
+    let config = with_defaults(&config, &[("redis", "username", "gate"), ("redis", "password", "own")]);
+    Proxy::start(&tls_url(redis), &config)
+}
+
+#[test]
+fn the_proxys_certificate_logs_no_client_in() {
+    let certificates = Certificates::new();
+    let (redis, _) = redis_with_certificate_user(&certificates, &[]);
+    let proxy = proxy_with_certificate(&certificates, &redis);
+    let resets = redis.calls("reset");
+    let mut client = proxy.client();
+    assert!(client.call("GET private").error().starts_with("NOAUTH"));
+    assert_eq!(redis.calls("reset"), resets + 1);
+    client.ok("AUTH secret");
+    assert_eq!(client.call("RESET"), "+RESET\r\n");
+    assert!(client.call("GET private").error().starts_with("NOAUTH"));
+
+    // Clients that need no password share connections, on which they must be the default user too.
+    redis.client().ok("ACL SETUSER default nopass resetkeys ~public");
+    let mut clients = [(); 4].map(|()| proxy.client());
+    clients.iter_mut().for_each(|client| assert_eq!(client.call("GET public"), nil()));
+    eventually("a read has taken a shared connection", || {
+        clients.iter_mut().for_each(|client| client.send("GET private"));
+        clients.iter_mut().for_each(|client| assert!(client.read().error().starts_with("NOPERM")));
+        let mut admin = Client::connect(&redis.address());
+        admin.call("CLIENT LIST").text().matches("cmd=get user=default").count() > clients.len() + 1
+    });
+}
+
+#[test]
+fn without_reset_clients_are_served_only_if_the_certificate_names_no_user() {
+    let certificates = Certificates::new();
+    let (redis, names_user) = redis_with_certificate_user(&certificates, &["rename-command RESET ''"]);
+    let proxy = proxy_with_certificate(&certificates, &redis);
+    if names_user {
+        assert_eq!(proxy.ask("GET k").read_to_end(), "");
+        proxy.wait_for_log("RESET is needed");
+        redis.client().ok("CONFIG SET tls-auth-clients-user off");
+    }
+    assert!(proxy.call("GET k").error().starts_with("NOAUTH"));
 }
