@@ -84,6 +84,10 @@ fn take_mode(parameters: &mut Parameters, dialect: Dialect) -> Result<Option<Ssl
         let Some(parameter) = parameters.take(&[name]) else { continue };
         match parameter.value.trim_start_matches("org.postgresql.ssl.") {
             "strict" | "DefaultJavaSSLFactory" => demanded = Some(SslMode::VerifyFull),
+            // On MySQL, Prisma turns TLS on whenever this parameter is given.
+            "accept_invalid_certs" if dialect != Dialect::Postgres => {
+                demanded = demanded.max(Some(SslMode::Require))
+            }
             "accept_invalid_certs" | "NonValidatingFactory" => trusts_anyone = true,
             "LibPQFactory" => {}
             _ => return Err(parameter.expected("replaced by `sslmode`, as in sslmode=verify-full")),

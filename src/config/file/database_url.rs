@@ -60,6 +60,11 @@ pub fn parse(scheme: &Scheme, tls: &ClientTls) -> Result<Parsed, String> {
     if [url.authority, path].iter().any(|part| part.contains(';') && part.contains('=')) {
         return Err(format!("a URL's parameters follow a `?` and are joined by `&`; {SPELLING}"));
     }
+    if path.contains('@') {
+        return Err(
+            "in a URL's password write `/` as %2F, and in a database's name write `@` as %40".to_owned()
+        );
+    }
     let parameters = &mut Parameters::parse(query)?;
     let (dialect, hosts) = match (scheme.kind, scheme.is_mariadb) {
         (OriginKind::Postgres, _) => {

@@ -58,12 +58,8 @@ fn read_columns(
     let mut found = Vec::new();
     for (name, column) in columns.entries() {
         let capture = query::find_capture(name, name.get_ref(), pattern).map_err(|fault| {
-            let swapped = pattern.captures().iter().any(|capture| capture.name == column.0);
-            if swapped {
-                fault.help(format!("the capture comes first: {} = \"{name}\"", column.0))
-            } else {
-                fault
-            }
+            let suggestion = fault.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
+            fault.help(format!("the capture comes first and its column second{suggestion}"))
         })?;
         found.push((capture, column.0.clone()));
     }

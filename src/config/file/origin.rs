@@ -11,7 +11,7 @@ use super::parameters::Parameters;
 use super::scalar::{Name, Scalar};
 use super::setting::Setting;
 use super::url::{Login, Url, host_and_port};
-use crate::config::{Changes, ClientTls, Database, Origin, OriginKind, Secret};
+use crate::config::{Changes, ClientTls, Database, Origin, OriginKind, Secret, SslMode};
 
 /// PostgreSQL's limit for any name, a slot's included.
 const MAX_SLOT_LENGTH: usize = 63;
@@ -107,6 +107,11 @@ fn read_http(value: &Setting<String>, login: Login) -> Result<String, Fault> {
 fn read_database(value: &Setting<String>, tls: &ClientTls, context: &Context) -> Result<Parsed, Fault> {
     let parsed = database_url::parse(&read_scheme(value)?, tls).map_err(|cause| value.fault(cause))?;
     parsed.warning.iter().for_each(|warning| context.warn(value.fault(warning)));
+    if parsed.database.tls.ca_file.is_some() && parsed.database.ssl_mode < SslMode::Require {
+        context.warn(value.fault(
+            "a CA is named, but the URL's mode of TLS checks no certificate; use sslmode=verify-full",
+        ));
+    }
     Ok(parsed)
 }
 

@@ -37,6 +37,8 @@ impl Parameter {
         let name = squash(&self.name);
         let harmless = match name.as_str() {
             "sslcompression" | "sslsni" | "uselibpqcompat" => true,
+            // These can only relax the check of the host's name, which the proxy then makes all the same.
+            "sslcheckhostname" | "disablesslhostnameverification" => true,
             "gssencmode" => self.value != "require",
             // The proxy speaks TLS 1.2 and 1.3 and nothing older.
             "enabledtlsprotocols" | "enabledsslprotocols" | "tlsversions" | "sslminprotocolversion" => {

@@ -8,7 +8,7 @@ use super::context::UNVERIFIED;
 use super::keys::DbNumber;
 use super::parameters::Parameters;
 use super::scalar::Scalar;
-use super::spelling::squash;
+use super::spelling::{boolean, squash};
 use super::url::{Login, Url, host_and_port};
 use crate::config::{Address, ClientTls};
 
@@ -123,14 +123,15 @@ fn tcp_address(authority: &str, sentinel: bool) -> Result<Address, String> {
     }
 }
 
-/// Without TLS, the other parameters of TLS are left to be refused.
 fn take_tls(
     parameters: &mut Parameters,
     by_scheme: bool,
     folder: &Path,
 ) -> Result<Option<ClientTls>, String> {
     if parameters.take_flag(&["ssl", "tls"])? != Some(true) && !by_scheme {
-        return Ok(None);
+        let unused = parameters.take_all(|parameter| parameter.name.starts_with("ssl_")).pop();
+        return unused
+            .map_or(Ok(None), |it| Err(format!("the URL's parameter `{}` needs rediss://", it.name)));
     }
     let mut verify = parameters.take_flag(&["skip_verify"])? != Some(true);
     // redis-py's name, and Lettuce's.
@@ -141,8 +142,8 @@ fn take_tls(
             _ => return Err(parameter.expected("`required` or `none`")),
         }
     }
-    // The host's name is checked whenever the certificate is, which is never weaker than what this asks for.
-    parameters.take_flag(&["ssl_check_hostname"])?;
+    // The host's name is checked whenever the certificate is.
+    parameters.take_all(|it| it.name == "ssl_check_hostname" && boolean(&it.value) == Some(true));
     let mut file = |name: &str| -> Option<PathBuf> { Some(folder.join(parameters.take_value(&[name])?)) };
     let ca_file = file("ssl_ca_certs");
     let identity = match (file("ssl_certfile"), file("ssl_keyfile")) {

@@ -123,6 +123,34 @@ fn files_are_found_beside_the_configuration() {
 }
 
 #[test]
+fn every_secret_and_certificate_file_is_listed_once() {
+    let text = r#"tls = { cert_file = "a", key_file = "b", client_ca_file = "c" }
+redis = { url = "rediss://h?ssl_ca_certs=d", password_file = "e", tls = { cert_file = "a", key_file = "b" } }
+origins.api = { url = "https://h", headers.Authorization = "Bearer ${file:f}", tls.ca_file = "g" }
+origins.db = { url = "postgres://h?sslrootcert=/etc/hg/h", changes.password_file = "i" }
+origins.file.url = "sqlite://not-watched.db""#;
+    let expected: Vec<_> = ('a'..='i').map(|name| PathBuf::from(format!("/etc/hg/{name}"))).collect();
+    assert_eq!(parse(text).unwrap().files, expected);
+}
+
+#[test]
+fn an_origin_changes_with_its_certificate() {
+    let folder = tempfile::tempdir().unwrap();
+    let origin = |certificate: &str| {
+        fs::write(folder.path().join("ca.pem"), certificate).unwrap();
+        let text = "origins.api = { url = 'https://h', tls.ca_file = 'ca.pem' }";
+        Config::parse(text, &folder.path().join("herdgate.toml")).unwrap().config.origins.remove(0)
+    };
+    assert_eq!(origin("old"), origin("old"));
+    assert_ne!(origin("old"), origin("new"));
+}
+
+#[test]
+fn keys_are_logged_unless_that_is_turned_off() {
+    assert_eq!([Config::default().log.keys, config("log.keys = false").log.keys], [true, false]);
+}
+
+#[test]
 fn redis_urls() {
     for (lines, address, tls) in [
         ("url = 'redis://cache'", "cache:6379", false),
@@ -238,6 +266,8 @@ fn a_rule_is_shadowed_only_if_an_earlier_one_takes_all_its_keys() {
 
 #[test]
 fn likely_slips_are_warned_of() {
+    let huge = parse("limits.max_request_size = '8GiB'").unwrap();
+    assert_eq!((huge.config.server.limits.max_request_size, huge.warnings.len()), (4095 << 20, 1));
     assert!(parse("\n").unwrap().warnings.concat().contains(":1: the file sets nothing"));
     for (line, warning) in [
         ("pattern = 'shop:<id:int> '", ":6: the pattern begins or ends with a space"),
@@ -280,10 +310,16 @@ fn flags_replace_addresses_and_keep_the_rest() {
 }
 
 #[test]
-fn only_origins_and_rules_change_without_a_restart() {
+fn what_a_reload_cannot_apply_is_named() {
     let old = Config::default();
     assert_eq!(old.restart_needed(&config(HTTP)), [""; 0]);
     let new = config("workers = 2\ndrain_timeout = 0\nlog.level = 'WARNING'\nredis.lease_ttl = '5s'");
     assert_eq!(old.restart_needed(&new), ["workers", "drain_timeout", "log", "redis"]);
     assert_eq!((new.server.drain_timeout, new.log.level), (Duration::ZERO, tracing::Level::WARN));
+
+    let secured = config("redis.url = 'rediss://:a@h'\ntls = { cert_file = 'a', key_file = 'b' }");
+    let renewed = "redis.url = 'rediss://u:b@h/1?ssl_ca_certs=ca'\ntls = { cert_file = 'c', key_file = 'd' }";
+    assert_eq!(secured.restart_needed(&config(renewed)), [""; 0]);
+    let other = "redis.url = 'redis://:a@h'\ntls = { cert_file = 'a', key_file = 'b', client_ca_file = 'c' }";
+    assert_eq!(secured.restart_needed(&config(other)), ["tls", "redis"]);
 }

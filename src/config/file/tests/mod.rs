@@ -1,6 +1,8 @@
 mod accepted;
+mod pasted;
 mod published;
 mod refused;
+mod rules;
 mod secrets;
 
 use std::collections::HashMap;
@@ -69,6 +71,14 @@ fn config(text: &str) -> Config {
 #[track_caller]
 fn error(text: &str) -> String {
     parse(text).map(|_| text).expect_err("this was accepted").to_string()
+}
+
+#[track_caller]
+fn refuses(base: &str, cases: &[(&str, &str)]) {
+    for (lines, cause) in cases {
+        let error = error(&with(base, lines));
+        assert!(error.contains(cause), "{lines}\nshould say: {cause}\nbut says: {error}");
+    }
 }
 
 /// `base` with each line of `lines` in place of the line with the same key, or else at the end.

@@ -5,14 +5,6 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-#[track_caller]
-fn refuses(base: &str, cases: &[(&str, &str)]) {
-    for (lines, cause) in cases {
-        let error = error(&with(base, lines));
-        assert!(error.contains(cause), "{lines}\nshould say: {cause}\nbut says: {error}");
-    }
-}
-
 #[test]
 fn an_error_shows_the_file_the_line_and_what_was_expected() {
     let expected = r#"`strategy` must be `mutex` or `logical`
@@ -66,6 +58,8 @@ fn structure() {
         error(&HTTP.replace("ttl = \"30m\"", ""))
             .contains("`ttl` is missing in `[[rules]]`\n --> /etc/hg/herdgate.toml:4:")
     );
+    assert!(error("[[redis]]\nurl = 'redis://h'").contains("expected a section headed `[redis]`"));
+    assert!(error("log = ['json']").contains("expected a section headed `[log]`"));
     assert!(error(&HTTP.replace("[[rules]]", "[rules]")).contains("double brackets"));
     assert!(error(&HTTP.replace("[[rules]]", "[[rule]]")).contains("did you mean `rules`?"));
     assert!(error(&HTTP.replace("[origins.api]", "[origins]")).contains("headed `[origins.NAME]`"));
@@ -221,12 +215,21 @@ fn redis_and_listeners() {
     );
 }
 
+const FOLLOWING: &str = r#"redis.url = ["rediss://:p@a/1?ssl_cert_reqs=none"]
+origins.db = { url = "jdbc:postgresql://a:1,b/d?user=u&ssl=true", changes = { url = "postgres:///d?host=/run" } }
+[[rules]]
+name = "page"
+pattern = "page:<id:int>"
+filled_by = "client"
+invalidate = [{ origin = "db", table = "t", columns = { id = "id" } }]
+"#;
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn any_damage_gives_a_configuration_or_an_error_with_a_line(
-        base in prop::sample::select(vec![HTTP, SQL]),
+        base in prop::sample::select(vec![HTTP, SQL, FOLLOWING]),
         edits in prop::collection::vec((any::<prop::sample::Index>(), 0..12usize, "[\\[\\]{}<>\"'=#$:@?/.\\\\ \n\ré商“a0]{0,3}"), 1..4),
     ) {
         let mut text: Vec<char> = base.chars().collect();

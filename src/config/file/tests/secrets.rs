@@ -33,6 +33,16 @@ fn a_faulty_line_is_quoted_without_its_secret() {
         ("redis = 'redis://:hunter2@h'", "redis = ***"),
         ("listen = 'redis://:hunter2@h'", "'redis://***@h'"),
         ("[origins]\ndb = 'mysql://u:hunter2@h'", "'mysql://***@h'"),
+        ("[redis]\ndb = { password = 'hunter2' }", "db = ***"),
+        ("[redis]\nlease_ttl = { a = 1, password = 'hunter2' }", "lease_ttl = ***"),
+        ("[log]\nlevel = '${SECRET}'", "'${SECRET}'"),
+        ("[origins.o]\nurl = 'mysql://h'\nchanges = 'hunter2'", "changes = ***"),
+        (
+            "[origins.o]\nurl = 'mysql://h'\nchanges = { password = 'hunter2', slot = '-' }",
+            "changes = ***'-'***",
+        ),
+        ("[origins.o]\nurl = 'mysql://h'\nchanges.url = 'http://u:hunter2@h'", "'http://***@h'"),
+        ("[origins.o]\nurl = 'http://h'\nheaders = { 'A: hunter2' = [] }", "headers = ***"),
         ("[origins.o]\nurl = 'host=db password=hunter2'", "'host=***"),
         ("[origins.o]\nurl = 'http://h'\nproxy = 'ftp://u:hunter2@h'", "'ftp://***@h'"),
         ("[origins.o]\nurl = 'http://h'\nheaders = { A = 'hunter2', a = 'hunter2' }", "headers = ***"),
@@ -49,6 +59,6 @@ fn a_faulty_line_is_quoted_without_its_secret() {
 
 #[test]
 fn the_model_prints_no_secret() {
-    let text = "redis.password = 'hunter2'\n[origins.o]\nurl = 'http://u:hunter2@h'\nproxy = 'http://u:hunter2@p'\nheaders.A = 'hunter2'";
+    let text = "redis.password = 'hunter2'\n[origins.o]\nurl = 'http://u:hunter2@h'\nproxy = 'http://u:hunter2@p'\nheaders.A = 'hunter2'\n[origins.p]\nurl = 'mysql://h?password=hunter2'\nchanges.password = 'hunter2'";
     assert!(!format!("{:?}", config(text)).contains("hunter2"));
 }
