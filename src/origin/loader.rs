@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use tracing::{Instrument, info_span, warn};
+use tracing::{Instrument, info, info_span, warn};
 
 use super::backend::Origin;
 use super::batch::Batcher;
@@ -97,7 +97,7 @@ impl Loader {
         };
         self.metrics.load(if value.is_some() { LoadResult::Value } else { LoadResult::Absent }, took);
         if took >= SLOW.min(self.origin.config().timeout / 2) {
-            warn!(rule = self.rule, duration_ms, "a load was slow");
+            info!(rule = self.rule, duration_ms, "a load was slow");
         }
         let (old, new) = (self.typical_micros.load(Relaxed), took.as_micros() as u64);
         let average = if old == 0 { new } else { (old * (SMOOTHING - 1) + new) / SMOOTHING };
