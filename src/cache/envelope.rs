@@ -17,10 +17,7 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn parse(value: &[u8], zone: &TimeZone) -> Option<Self> {
-        let fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(value).ok()?;
-        // A serializer that leaves out nulls leaves out `data` too. Any other object merely has such a field.
-        let time =
-            fields.get("expireTime").filter(|_| fields.contains_key("data") || fields.len() == 1)?.get();
+        let (_, time) = split(value)?;
         let start = time.as_ptr().addr() - value.as_ptr().addr();
         Some(Self { expires: parse_time(time.trim_matches('"'), zone)?, place: start..start + time.len() })
     }
@@ -29,6 +26,19 @@ impl Envelope {
     pub fn retimed(&self, value: &[u8], expires: i64) -> Vec<u8> {
         [&value[..self.place.start], expires.to_string().as_bytes(), &value[self.place.end..]].concat()
     }
+}
+
+/// The JSON of an envelope's `data`. `None` if the value is no envelope.
+pub fn envelope_data(value: &[u8]) -> Option<&[u8]> {
+    split(value).map(|(data, _)| data.as_bytes())
+}
+
+/// The JSON of `data` and of `expireTime`.
+fn split(value: &[u8]) -> Option<(&str, &str)> {
+    let fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(value).ok()?;
+    // A serializer that leaves out nulls leaves out `data` too. Any other object merely has such a field.
+    let data = fields.get("data").map(|data| data.get()).or((fields.len() == 1).then_some("null"))?;
+    Some((data, fields.get("expireTime")?.get()))
 }
 
 fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {

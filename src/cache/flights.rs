@@ -1,201 +1,324 @@
-//! The loads under way in this process, and who waits for each.
+//! The table of flights. A flight is all that one proxy does about one missing key, and the readers who wait for it.
+//!
+//! Whoever drives the table steps each flight that it is told has started: at once, then with the result of each of
+//! its requests, at the time that it asks for, and when its waker is woken. A step too many does no harm.
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::future::join_all;
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 
-use super::lease::Site;
-use super::{Answer, Rule, flight};
+use super::action::{Context, Event, Progress};
+use super::answer::{Answer, Delivery, Failure, Fill, FillReply, LoadReply};
+use super::fill::{FillFlight, ReaderId};
+use super::load::{Demand, LoadFlight};
+use super::rules::Rule;
 use crate::origin::Urgency;
-use crate::telemetry::Outcome;
-use crate::topology::Topology;
 
-/// Past so many flights no background refresh starts. Its key is still served, and a later read asks again.
-const MOST_WITH_REFRESHES: usize = 4096;
-
-type Reply = Box<dyn FnOnce(Answer) + Send>;
-
-pub enum Demand {
-    Read(Reply),
-    /// A read that takes no stale value.
-    Warm(Reply),
-    /// Wanted unless the value is fresh for longer than this.
-    Refresh(Duration),
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FlightId {
+    /// A key can have a flight of each kind, when a reload changes who fills its rule.
+    client_filled: bool,
+    db: u32,
+    key: Bytes,
 }
 
-pub struct Waiter {
-    number: u64,
-    since: Instant,
-    reply: Reply,
-    rule: Arc<Rule>,
-}
-
-pub struct Flight {
-    pub site: Site,
-    pub urgency: Urgency,
-    pub woken: Notify,
-    joining: Notify,
-    pub state: Mutex<State>,
-}
-
-pub struct State {
-    /// The latest reader's, so that a reload reaches a flight that never rests.
-    pub rule: Arc<Rule>,
-    /// Waiters are numbered as they join. A result goes only to those who joined before it was asked for.
-    pub joined: u64,
-    /// What `joined` was when the key was first written through this proxy, since the load began.
-    pub written: Option<u64>,
-    pub takes_stale: bool,
-    /// Of the lease that is held, or being asked for.
-    pub token: String,
-    waiters: VecDeque<Waiter>,
-}
-
-impl Flight {
-    fn new(site: Site, rule: &Arc<Rule>, takes_stale: bool) -> Self {
-        let (rule, token, waiters) = (rule.clone(), String::new(), VecDeque::new());
-        let state = Mutex::new(State { rule, joined: 0, written: None, takes_stale, token, waiters });
-        Self { site, urgency: Urgency::background(), woken: Notify::new(), joining: Notify::new(), state }
+impl FlightId {
+    fn new(rule: &Rule, key: &[u8]) -> Self {
+        Self { client_filled: rule.is_client_filled(), db: rule.config.db, key: Bytes::copy_from_slice(key) }
     }
 
-    /// Adds a waiter, if there is one: a refresh has none.
-    fn board(&self, rule: &Arc<Rule>, reply: Option<Reply>) {
-        let Some(reply) = reply else { return };
-        let mut state = self.state.lock();
-        state.joined += 1;
-        state.rule = rule.clone();
-        let waiter = Waiter { number: state.joined, since: Instant::now(), reply, rule: rule.clone() };
-        state.waiters.push_back(waiter);
-        rule.metrics.waiters.inc();
-        self.urgency.raise();
-        self.joining.notify_one();
-    }
-
-    /// Removes the waiters up to a number.
-    pub fn take(&self, last: u64) -> Vec<Waiter> {
-        self.take_while(|waiter| waiter.number <= last)
-    }
-
-    pub fn take_older_than(&self, age: Duration) -> Vec<Waiter> {
-        self.take_while(|waiter| waiter.since.elapsed() > age)
-    }
-
-    pub fn is_awaited(&self) -> bool {
-        !self.state.lock().waiters.is_empty()
-    }
-
-    /// Returns once someone waits.
-    pub async fn awaited(&self) {
-        while !self.is_awaited() {
-            self.joining.notified().await;
-        }
-    }
-
-    fn take_while(&self, due: impl FnMut(&Waiter) -> bool) -> Vec<Waiter> {
-        let waiters = &mut self.state.lock().waiters;
-        let count = waiters.partition_point(due);
-        waiters.drain(..count).collect()
-    }
-
-    fn note_written(&self) {
-        let mut state = self.state.lock();
-        state.written = state.written.or(Some(state.joined));
+    pub fn key(&self) -> &Bytes {
+        &self.key
     }
 }
 
-/// Only the first waiter caused a load; the others shared it.
-pub fn answer(waiters: Vec<Waiter>, mut answer: Answer) {
-    for waiter in waiters {
-        waiter.rule.metrics.waiters.dec();
-        (waiter.reply)(answer.clone());
-        if let Answer::Value { outcome: outcome @ Outcome::Loaded, .. } = &mut answer {
-            *outcome = Outcome::Coalesced;
-        }
+/// What came of asking for a key.
+#[must_use]
+pub enum Admission {
+    /// A new flight, which must now be driven.
+    Started(FlightId),
+    /// The key has a flight already, or a refresh was left for a later read to ask for.
+    NothingToDo,
+    Refused(Delivery),
+}
+
+/// A reader's place in a flight of a rule that the client fills.
+pub struct Ticket {
+    flight: FlightId,
+    reader: ReaderId,
+}
+
+impl Ticket {
+    pub fn key(&self) -> &Bytes {
+        &self.flight.key
     }
 }
 
-/// By database and key.
-type Table = HashMap<(u32, Bytes), (Arc<Flight>, JoinHandle<()>)>;
+/// How many flights a table takes. Those of readers who wait for a load are limited by their origin's queue.
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity {
+    /// Past so many loads no refresh starts. Its key is still served, and a later read asks again.
+    pub refreshes: usize,
+    /// Past so many keys that await a client's build, the readers of others get nil as they would from Redis.
+    pub fills: usize,
+}
 
 pub struct Flights {
-    pub topology: Arc<Topology>,
-    table: Mutex<Table>,
-    runtime: Handle,
+    loads: Table<LoadFlight>,
+    fills: Table<FillFlight>,
+    capacity: Capacity,
+    last_reader: ReaderId,
+    stopped: bool,
 }
 
 impl Flights {
-    pub fn new(topology: Arc<Topology>) -> Self {
-        Self { topology, table: Mutex::default(), runtime: Handle::current() }
+    pub fn new(capacity: Capacity) -> Self {
+        let (loads, fills) = (Table::new(), Table::new());
+        Self { loads, fills, capacity, last_reader: ReaderId::default(), stopped: false }
     }
 
-    /// A flight is its own task, so no client's leaving cancels it.
-    pub fn join(self: &Arc<Self>, rule: &Arc<Rule>, key: &[u8], demand: Demand) {
-        let id = (rule.config.db, Bytes::copy_from_slice(key));
-        let (reply, takes_stale, margin) = match demand {
-            Demand::Read(reply) => (Some(reply), true, Duration::ZERO),
-            Demand::Warm(reply) => (Some(reply), false, Duration::ZERO),
-            Demand::Refresh(margin) => (None, true, margin),
-        };
-        let mut table = self.table.lock();
-        if reply.is_none() && table.len() >= MOST_WITH_REFRESHES {
-            return;
+    pub fn is_empty(&self) -> bool {
+        self.loads.len() + self.fills.len() == 0
+    }
+
+    /// Adds a reader of a rule with a loader, which found the key missing or expired.
+    pub fn read(&mut self, rule: &Arc<Rule>, key: &[u8], reply: LoadReply, now: Instant) -> Admission {
+        self.join_load(rule, key, Demand::Read, reply, now)
+    }
+
+    /// The same for a reader that takes no stale value.
+    pub fn warm(&mut self, rule: &Arc<Rule>, key: &[u8], reply: LoadReply, now: Instant) -> Admission {
+        self.join_load(rule, key, Demand::Warm, reply, now)
+    }
+
+    /// Has a key loaded again, unless it turns out to be fresh for longer than `margin`.
+    pub fn refresh(&mut self, rule: &Arc<Rule>, key: &[u8], margin: Duration) -> Admission {
+        if self.loads.get(rule.config.db, key).is_some() || self.loads.len() >= self.capacity.refreshes {
+            return Admission::NothingToDo;
         }
-        match table.entry(id) {
-            Entry::Occupied(entry) => entry.get().0.board(rule, reply),
-            Entry::Vacant(entry) => {
-                let (db, key) = entry.key().clone();
-                let flight =
-                    Arc::new(Flight::new(Site::new(self.topology.clone(), db, key), rule, takes_stale));
-                // Before the task starts, or its load could count this reader among those who came later.
-                flight.board(rule, reply);
-                entry.insert((flight.clone(), self.runtime.spawn(flight::fly(self.clone(), flight, margin))));
+        match self.new_load(rule, key, Demand::Refresh(margin), Urgency::background()) {
+            Ok((id, flight)) => self.loads.start(id, flight),
+            Err(_) => Admission::NothingToDo,
+        }
+    }
+
+    /// Adds a reader of a rule that the client fills, which found the key missing.
+    pub fn await_fill(
+        &mut self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        reply: FillReply,
+        now: Instant,
+    ) -> (Ticket, Admission) {
+        self.join_fill(rule, key, reply, |flight, reader, reply| {
+            flight.join(rule, reader, reply, now);
+            None
+        })
+    }
+
+    /// Adds a reader of such a rule that found a value within the refresh window, and would build the next.
+    pub fn claim_refresh(
+        &mut self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        reply: FillReply,
+        now: Instant,
+    ) -> (Ticket, Admission) {
+        if !rule.builds().is_some_and(|history| history.holds_readers(now)) {
+            let ticket = Ticket { flight: FlightId::new(rule, key), reader: self.last_reader.next() };
+            return (ticket, miss(reply));
+        }
+        self.join_fill(rule, key, reply, |flight, reader, reply| flight.claim(rule, reader, reply, now))
+    }
+
+    /// Takes a reader out of its flight, unanswered, if it is still there.
+    pub fn leave(&mut self, Ticket { flight, reader }: &Ticket) {
+        if let Some(reply) = self.fills.get(flight.db, &flight.key).and_then(|it| it.flight.leave(*reader)) {
+            reply.dismiss();
+        }
+    }
+
+    /// Notes that a lease on a key has ended, in this proxy or another.
+    pub fn wake(&mut self, db: u32, key: &[u8]) {
+        if let Some(entry) = self.loads.get(db, key) {
+            entry.flight.wake();
+            entry.wake_if(LoadFlight::needs_step);
+        }
+        if let Some(entry) = self.fills.get(db, key) {
+            entry.flight.wake();
+            entry.waker.wake_by_ref();
+        }
+    }
+
+    /// Notes that a key is about to be written through this proxy.
+    #[inline]
+    pub fn note_write(&mut self, db: u32, key: &[u8]) {
+        if let Some(entry) = self.loads.get(db, key) {
+            entry.flight.note_write();
+        }
+    }
+
+    /// The same for a write that names no keys, such as FLUSHDB.
+    pub fn note_flush(&mut self) {
+        self.loads.entries().for_each(|entry| entry.flight.note_write());
+    }
+
+    /// Has every flight end as soon as it can, and starts no more.
+    pub fn stop(&mut self) {
+        self.stopped = true;
+        for entry in self.loads.entries() {
+            entry.flight.stop();
+            entry.waker.wake_by_ref();
+        }
+        for entry in self.fills.entries() {
+            entry.flight.stop();
+            entry.waker.wake_by_ref();
+        }
+    }
+
+    /// A flight that ends leaves the table in the same step, so that no reader can join it afterwards.
+    pub fn step(&mut self, id: &FlightId, event: Option<Event>, waker: &Waker, cx: &mut Context) -> Progress {
+        if !id.client_filled {
+            return self.loads.step(id, waker, |flight| flight.step(event, cx));
+        }
+        // Flights that only measure a build make room for those that hold readers.
+        let crowded = self.fills.len() > self.capacity.fills / 2;
+        self.fills.step(id, waker, |flight| {
+            if crowded {
+                flight.forget_build();
             }
+            flight.step(event, cx)
+        })
+    }
+
+    /// Takes out a flight that can no longer be driven. Dropping the result fails its readers.
+    pub fn abandon(&mut self, id: &FlightId) -> impl Sized + use<> {
+        if id.client_filled { (None, self.fills.remove(id)) } else { (self.loads.remove(id), None) }
+    }
+
+    fn join_load(
+        &mut self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        demand: Demand,
+        reply: LoadReply,
+        now: Instant,
+    ) -> Admission {
+        if let Some(entry) = self.loads.get(rule.config.db, key) {
+            entry.flight.join(rule, reply, now);
+            entry.wake_if(LoadFlight::needs_step);
+            return Admission::NothingToDo;
+        }
+        match self.new_load(rule, key, demand, Urgency::waiting()) {
+            Ok((id, mut flight)) => {
+                flight.join(rule, reply, now);
+                self.loads.start(id, flight)
+            }
+            Err(failure) => Admission::Refused(Delivery::load(reply, Answer::Failed(failure))),
         }
     }
 
-    /// Ends a flight unless someone waits. Joining holds the same lock, so no one joins a flight that has ended.
-    pub fn land(&self, flight: &Flight) -> bool {
-        let mut table = self.table.lock();
-        let idle = !flight.is_awaited();
-        if idle {
-            table.remove(&(flight.site.db, flight.site.key.clone()));
+    /// A load for which the origin has no room fails here, before it costs anything.
+    fn new_load(
+        &self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        demand: Demand,
+        urgency: Urgency,
+    ) -> Result<(FlightId, LoadFlight), Failure> {
+        if self.stopped || rule.is_client_filled() {
+            return Err(Failure::Cancelled);
         }
-        idle
+        let room = rule.loader.as_ref().map(|loader| loader.reserve(&urgency)).transpose()?;
+        let id = FlightId::new(rule, key);
+        let flight = LoadFlight::new(rule, rule.key(id.key.clone()), demand, urgency, room);
+        Ok((id, flight))
     }
 
-    pub fn wake(&self, db: u32, key: Bytes) {
-        if let Some((flight, _)) = self.table.lock().get(&(db, key)) {
-            flight.woken.notify_one();
+    /// `join` gives the reply back if the flight does not take the reader, which a new flight always does.
+    fn join_fill(
+        &mut self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        reply: FillReply,
+        join: impl FnOnce(&mut FillFlight, ReaderId, FillReply) -> Option<FillReply>,
+    ) -> (Ticket, Admission) {
+        let (id, reader) = (FlightId::new(rule, key), self.last_reader.next());
+        let has_room = !self.stopped && self.fills.len() < self.capacity.fills;
+        let admission = match (self.fills.get(id.db, key), rule.builds()) {
+            (Some(entry), _) => {
+                let refused = join(&mut entry.flight, reader, reply);
+                entry.waker.wake_by_ref();
+                refused.map_or(Admission::NothingToDo, miss)
+            }
+            (None, Some(history)) if has_room => {
+                let mut flight = FillFlight::new(rule, history, rule.key(id.key.clone()));
+                join(&mut flight, reader, reply).map_or_else(|| self.fills.start(id.clone(), flight), miss)
+            }
+            (None, _) => miss(reply),
+        };
+        (Ticket { flight: id, reader }, admission)
+    }
+}
+
+fn miss(reply: FillReply) -> Admission {
+    Admission::Refused(Delivery::fill(reply, Fill::Miss))
+}
+
+/// By database and then by key, so that a borrowed key finds its flight.
+struct Table<F>(HashMap<u32, HashMap<Bytes, Box<Entry<F>>>>);
+
+struct Entry<F> {
+    flight: F,
+    waker: Waker,
+}
+
+impl<F> Entry<F> {
+    fn wake_if(&self, needs_step: impl FnOnce(&F) -> bool) {
+        if needs_step(&self.flight) {
+            self.waker.wake_by_ref();
         }
     }
+}
 
-    pub fn note_written(&self, db: u32, key: Bytes) {
-        if let Some((flight, _)) = self.table.lock().get(&(db, key)) {
-            flight.note_written();
+impl<F> Table<F> {
+    fn new() -> Self {
+        Self(HashMap::default())
+    }
+
+    fn len(&self) -> usize {
+        self.0.values().map(HashMap::len).sum()
+    }
+
+    #[inline]
+    fn get(&mut self, db: u32, key: &[u8]) -> Option<&mut Entry<F>> {
+        self.0.get_mut(&db)?.get_mut(key).map(Box::as_mut)
+    }
+
+    fn entries(&mut self) -> impl Iterator<Item = &mut Entry<F>> {
+        self.0.values_mut().flat_map(HashMap::values_mut).map(Box::as_mut)
+    }
+
+    fn start(&mut self, id: FlightId, flight: F) -> Admission {
+        let entry = Box::new(Entry { flight, waker: Waker::noop().clone() });
+        self.0.entry(id.db).or_default().insert(id.key.clone(), entry);
+        Admission::Started(id)
+    }
+
+    fn step(&mut self, id: &FlightId, waker: &Waker, step: impl FnOnce(&mut F) -> Progress) -> Progress {
+        let Some(entry) = self.get(id.db, &id.key) else { return Progress::Ended };
+        entry.waker.clone_from(waker);
+        let progress = step(&mut entry.flight);
+        if progress == Progress::Ended {
+            self.remove(id);
         }
+        progress
     }
 
-    pub fn note_all_written(&self) {
-        self.table.lock().values().for_each(|(flight, _)| flight.note_written());
-    }
-
-    pub async fn abandon(&self) {
-        let table = std::mem::take(&mut *self.table.lock());
-        join_all(table.into_values().map(|(flight, task)| async move {
-            task.abort();
-            let _ = task.await;
-            let token = flight.state.lock().token.clone();
-            flight.site.release(&token).await;
-        }))
-        .await;
+    fn remove(&mut self, id: &FlightId) -> Option<F> {
+        Some(self.0.get_mut(&id.db)?.remove(&id.key)?.flight)
     }
 }

@@ -22,7 +22,7 @@ pub enum Life {
 }
 
 /// A value as it goes into Redis.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Stored {
     pub bytes: Bytes,
     pub ttl: Option<Duration>,
@@ -49,12 +49,31 @@ impl Policy {
         } else if !self.needs_pttl() || pttl == -1 || self.means_absence(value) {
             None
         } else {
-            Some(pttl - self.stale_time().as_millis() as i64)
+            Some(pttl - self.pttl_with(Duration::ZERO))
         };
         left.map_or(Life::Endless, |left| match u64::try_from(left) {
             Ok(left @ 1..) => Life::Left(Duration::from_millis(left)),
             _ => Life::Over,
         })
+    }
+
+    /// Milliseconds until a value stops being fresh, negative once it has. `None` if it never does.
+    pub fn expires_in(&self, value: &[u8], pttl: i64, now: i64) -> Option<i64> {
+        let envelope = self.envelope.then(|| Envelope::parse(value, &self.time_zone)).flatten();
+        let has_stale_time = !self.envelope && !self.means_absence(value);
+        let by_ttl = || pttl - if has_stale_time { self.pttl_with(Duration::ZERO) } else { 0 };
+        envelope.map(|envelope| envelope.expires.saturating_sub(now)).or_else(|| (pttl >= 0).then(by_ttl))
+    }
+
+    /// The PTTL of a raw value that is fresh for `life` more.
+    #[inline]
+    pub(super) fn pttl_with(&self, life: Duration) -> i64 {
+        (self.stale_time() + life).as_millis() as i64
+    }
+
+    /// The longest that a load's value, or its absence, stays in Redis.
+    pub(super) fn longest_stay(&self) -> Duration {
+        (self.ttl + self.stale_time()).max(self.absent_ttl)
     }
 
     /// What readers get of a value whose life is over, if not the value itself.
@@ -63,7 +82,7 @@ impl Policy {
         Some(envelope.retimed(value, now + ENVELOPE_GRACE_MS))
     }
 
-    /// How long before its expiry a read may refresh a key: three loads, so that a slow one still lands in time.
+    /// How long before its expiry a read may refresh a key: three loads, so that a slow one still ends in time.
     pub fn early_window(&self, load_time: Duration) -> Duration {
         if self.refresh_ahead {
             (load_time * 3).max(self.ttl / 10).min(self.shortest_ttl() / 2)
@@ -141,6 +160,13 @@ mod tests {
         assert_eq!(life(b"v", 51_000), Life::Left(SECOND));
         assert_eq!([life(b"v", 50_000), life(b"v", -2)], [Life::Over; 2]);
         assert_eq!([life(b"v", -1), life(b"", 10)], [Life::Endless; 2]);
+    }
+
+    #[test]
+    fn the_time_to_expiry_is_negative_for_a_stale_value() {
+        let left = |value: &[u8], pttl| policy().expires_in(value, pttl, 0);
+        assert_eq!([left(b"v", 51_000), left(b"v", 49_000)], [Some(1000), Some(-1000)]);
+        assert_eq!([left(b"", 10), left(b"v", -1)], [Some(10), None]);
     }
 
     #[test]

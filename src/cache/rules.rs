@@ -3,9 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{self, Config, Matcher, Policy};
+use bytes::Bytes;
+
+use super::build_history::BuildHistory;
+use super::keys::{Key, side_key};
+use crate::config::{self, Config, FilledBy, InvalidatedKeys, Matcher, Policy};
 use crate::origin::{Loader, Origin, SetupError};
 use crate::telemetry::{Metrics, RuleMetrics};
+use crate::topology::slot_of;
 
 #[derive(Debug, thiserror::Error)]
 #[error("origin {origin}: {cause}")]
@@ -16,9 +21,15 @@ pub struct RulesError {
 
 pub struct Rule {
     pub config: config::Rule,
+    /// `None` if the client fills the rule.
     pub loader: Option<Loader>,
     pub metrics: Arc<RuleMetrics>,
-    pub(super) origin: Option<Arc<Origin>>,
+    /// `None` if a loader does.
+    builds: Option<Arc<BuildHistory>>,
+    index: Option<(u16, Vec<u8>)>,
+    longest_load: Duration,
+    key_prefix: Arc<str>,
+    lease_ttl: Duration,
 }
 
 impl Rule {
@@ -27,9 +38,61 @@ impl Rule {
         &self.config.policy
     }
 
+    #[inline]
+    pub fn is_client_filled(&self) -> bool {
+        self.builds.is_some()
+    }
+
     /// How long a load usually takes. Zero before the first.
     pub fn typical_time(&self) -> Duration {
         self.loader.as_ref().map_or(Duration::ZERO, Loader::typical_time)
+    }
+
+    /// How long before a value's expiry a read may have it replaced. Zero without `refresh_ahead`.
+    #[inline]
+    pub fn refresh_window(&self) -> Duration {
+        match &self.builds {
+            _ if !self.policy().refresh_ahead => Duration::ZERO,
+            Some(builds) => builds.refresh_window(),
+            None => self.policy().early_window(self.typical_time()),
+        }
+    }
+
+    /// The slot and the name of the sorted set that lists the rule's keys. Only a rule that loads its values, and
+    /// that a change in the database may clear, has one.
+    pub fn index_key(&self) -> Option<(u16, &[u8])> {
+        self.index.as_ref().map(|(slot, name)| (*slot, &name[..]))
+    }
+
+    pub fn key(&self, name: Bytes) -> Key {
+        Key::new(self.key_prefix.clone(), self.config.db, name)
+    }
+
+    pub(super) fn builds(&self) -> Option<&Arc<BuildHistory>> {
+        self.builds.as_ref()
+    }
+
+    /// The time within which the rule's loader answers or fails.
+    pub(super) fn longest_load(&self) -> Duration {
+        self.longest_load
+    }
+
+    pub(super) fn lease_ttl(&self) -> Duration {
+        self.lease_ttl
+    }
+
+    pub(super) fn count_waiter(&self) -> Waiting {
+        self.metrics.waiters.inc();
+        Waiting(self.metrics.clone())
+    }
+}
+
+/// Counts a reader among its rule's waiters until it is dropped.
+pub struct Waiting(Arc<RuleMetrics>);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.waiters.dec();
     }
 }
 
@@ -44,25 +107,66 @@ impl Rules {
         Self { rules: Vec::new(), origins: Vec::new(), matcher: Matcher::new(&[]) }
     }
 
-    /// The rules of `config`. An origin that has not changed keeps its pool, its queue and its breaker.
-    pub(super) fn replaced(&self, config: &Config, metrics: &Metrics) -> Result<Self, RulesError> {
+    /// The rules of `config` with no loaders, for a test that plays the origin itself. It needs no runtime.
+    #[cfg(test)]
+    pub fn without_origins(config: &Config, metrics: &Metrics) -> Self {
+        Self::none().joined(config, &config.redis, Vec::new(), metrics)
+    }
+
+    /// The rules of `config`. An origin that has not changed keeps its pool, its queue and its breaker. `redis` is
+    /// the section that the proxy started with, which a reload does not change.
+    pub(super) fn replaced(
+        &self,
+        config: &Config,
+        redis: &config::Redis,
+        metrics: &Metrics,
+    ) -> Result<Self, RulesError> {
         let origin = |wanted: &config::Origin| match self.origins.iter().find(|old| old.config() == wanted) {
             Some(old) => Ok(old.clone()),
             None => Origin::new(wanted, metrics)
                 .map_err(|cause| RulesError { origin: wanted.name.clone(), cause }),
         };
         let origins = config.origins.iter().map(origin).collect::<Result<Vec<_>, _>>()?;
-        let rule = |rule: &config::Rule| {
-            let origin = rule.origin().map(|origin| origins[origin].clone());
-            let loader = origin.clone().zip(rule.request());
-            let loader = loader.map(|(origin, request)| Loader::new(origin, rule, request, metrics));
-            Arc::new(Rule { config: rule.clone(), loader, metrics: metrics.rule(&rule.name), origin })
-        };
-        let rules = config.rules.iter().map(rule).collect();
         let rule_names: Vec<&str> = config.rules.iter().map(|rule| rule.name.as_str()).collect();
         let origin_names: Vec<&str> = config.origins.iter().map(|origin| origin.name.as_str()).collect();
         metrics.retain(&rule_names, &origin_names);
-        Ok(Self { rules, origins, matcher: Matcher::new(&config.rules) })
+        Ok(self.joined(config, redis, origins, metrics))
+    }
+
+    fn joined(
+        &self,
+        config: &Config,
+        redis: &config::Redis,
+        origins: Vec<Arc<Origin>>,
+        metrics: &Metrics,
+    ) -> Self {
+        let rule = |rule: &config::Rule| {
+            let source = rule.origin().and_then(|origin| origins.get(origin)).zip(rule.request());
+            let limits = rule.origin().map(|origin| &config.origins[origin]);
+            let rule_metrics = metrics.rule(&rule.name);
+            let builds = self.build_history(rule, &rule_metrics);
+            rule_metrics.set_client_filled(builds.is_some());
+            Arc::new(Rule {
+                config: rule.clone(),
+                loader: source.map(|(origin, request)| Loader::new(origin.clone(), rule, request, metrics)),
+                metrics: rule_metrics,
+                builds,
+                index: index_key(rule, &redis.key_prefix),
+                longest_load: limits.map_or(Duration::ZERO, |origin| origin.queue_timeout + origin.timeout),
+                key_prefix: redis.key_prefix.as_str().into(),
+                lease_ttl: redis.lease_ttl,
+            })
+        };
+        let rules = config.rules.iter().map(rule).collect();
+        Self { rules, origins, matcher: Matcher::new(&config.rules) }
+    }
+
+    /// A reload keeps what was learned of a rule's builds, unless it changes their time-out.
+    fn build_history(&self, rule: &config::Rule, metrics: &Arc<RuleMetrics>) -> Option<Arc<BuildHistory>> {
+        let FilledBy::Client { fill_timeout } = rule.filled_by else { return None };
+        let old = self.iter().find(|old| old.config.name == rule.name).and_then(|old| old.builds.clone());
+        let new = || Arc::new(BuildHistory::new(rule.name.clone(), fill_timeout, metrics.clone()));
+        Some(old.filter(|old| old.fill_timeout() == fill_timeout).unwrap_or_else(new))
     }
 
     #[inline]
@@ -76,11 +180,21 @@ impl Rules {
 
     #[inline]
     pub fn find(&self, db: u32, key: &[u8]) -> Option<&Arc<Rule>> {
-        self.matcher.find(db, key).map(|index| &self.rules[index]).filter(|rule| rule.loader.is_some())
+        self.matcher.find(db, key).map(|index| &self.rules[index])
     }
 
     /// The rules that a key has in all databases.
     pub fn find_anywhere(&self, key: &[u8]) -> impl Iterator<Item = &Arc<Rule>> {
         self.matcher.databases().iter().filter_map(move |&db| self.find(db, key))
     }
+}
+
+fn index_key(rule: &config::Rule, prefix: &str) -> Option<(u16, Vec<u8>)> {
+    let is_cleared = rule.invalidate.iter().any(|entry| match &entry.keys {
+        InvalidatedKeys::All => true,
+        InvalidatedKeys::Columns(columns) => columns.len() < rule.pattern.captures().len(),
+        InvalidatedKeys::Query { .. } => false,
+    });
+    let slot = slot_of(rule.name.as_bytes());
+    (is_cleared && rule.origin().is_some()).then(|| (slot, side_key(prefix, slot, 'i', rule.name.as_bytes())))
 }

@@ -1,69 +1,51 @@
-//! The message by which a lease's holder wakes the other proxies' waiters.
+//! Listens for the messages by which the end of a lease wakes the other proxies' waiters.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb8_redis::redis::{self, PushInfo, PushKind, Value};
-use bytes::Bytes;
-use tracing::warn;
+use tracing::{debug, warn};
 
-use super::flights::Flights;
+use super::driver::Driver;
+use super::keys::{parse_wake_up, wake_channel};
 use crate::topology::Topology;
-use crate::upstream::{CallError, Control, Node, Protocol};
+use crate::upstream::{CallError, Node, Subscription};
 
+/// Waiters poll meanwhile, at about this interval.
 const RETRY: Duration = Duration::from_millis(250);
+/// Only an operator can end a denial, and each try is a line in the log.
 const RETRY_IF_DENIED: Duration = Duration::from_secs(10);
 
-pub fn channel(topology: &Topology) -> String {
-    format!("{}wake", topology.config().key_prefix)
-}
-
-pub fn message(db: u32, key: &[u8]) -> Vec<u8> {
-    [format!("{db}:").as_bytes(), key].concat()
-}
-
-fn parse(push: &PushInfo) -> Option<(u32, Bytes)> {
-    let (PushKind::Message, [_, Value::BulkString(message)]) = (&push.kind, &push.data[..]) else {
-        return None;
-    };
-    let colon = memchr::memchr(b':', message)?;
-    Some((
-        str::from_utf8(&message[..colon]).ok()?.parse().ok()?,
-        Bytes::copy_from_slice(&message[colon + 1..]),
-    ))
-}
-
 /// A Cluster passes each message to all its nodes, so one subscription is enough.
-pub async fn listen(flights: Arc<Flights>) {
-    let mut maps = flights.topology.watch();
+pub async fn listen(topology: Arc<Topology>, driver: Arc<Driver>) {
+    let (mut maps, channel) = (topology.watch(), wake_channel(&topology.config().key_prefix));
     loop {
-        let Some(node) = maps.borrow_and_update().entry().cloned() else {
+        let Some(node) = maps.borrow_and_update().default_node().cloned() else {
             let _ = maps.changed().await;
             continue;
         };
-        let pause = tokio::select! {
-            result = subscribe(&flights, &node) => match result {
-                Err(error) if error.is_denial() => {
-                    warn!("SUBSCRIBE is refused, so waiters poll for other proxies' loads: {error}");
-                    RETRY_IF_DENIED
-                }
-                _ => RETRY,
-            },
-            () = async { drop(maps.wait_for(|map| map.entry().is_none_or(|entry| entry.id != node.id)).await) } => Duration::ZERO,
+        let replaced = async {
+            let _ = maps.wait_for(|map| map.default_node().is_none_or(|new| new.id() != node.id())).await;
         };
-        tokio::time::sleep(pause).await;
+        let Err(error) = tokio::select! {
+            result = relay(&node, &channel, &driver) => result,
+            () = replaced => continue,
+        };
+        if error.is_denial() {
+            warn!("SUBSCRIBE is refused, so waiters poll for other proxies' loads: {error}");
+            tokio::time::sleep(RETRY_IF_DENIED).await;
+        } else {
+            debug!("no wake-up messages arrive, so waiters poll for other proxies' loads: {error}");
+            tokio::time::sleep(RETRY).await;
+        }
     }
 }
 
-async fn subscribe(flights: &Arc<Flights>, node: &Node) -> Result<(), CallError> {
-    let woken = flights.clone();
-    let receive = move |push| {
-        if let Some((db, key)) = parse(&push) {
-            woken.wake(db, key);
+async fn relay(node: &Arc<Node>, channel: &str, driver: &Driver) -> Result<Infallible, CallError> {
+    let mut subscription = Subscription::open(node, &[channel]).await?;
+    loop {
+        if let Some((db, key)) = parse_wake_up(&subscription.next().await?) {
+            driver.table(key).wake(db, key);
         }
-    };
-    let control = Control::open(node, Protocol::Pushes(Arc::new(receive))).await?;
-    control.call::<()>(redis::cmd("SUBSCRIBE").arg(channel(&flights.topology))).await?;
-    control.closed().await;
-    Ok(())
+    }
 }

@@ -57,7 +57,7 @@ impl Tally {
                 counts.unstored_in_a_row += 1;
                 "loaded but not stored: Redis did not take the value, or the key keeps being written"
             }
-            Answer::Failed(cause) => cause,
+            Answer::Failed(cause) => &cause.to_string(),
         };
         drop(counts);
         self.fail(format!("{}: {cause}", printable(key)));

@@ -1,0 +1,162 @@
+//! The cache's commands to Redis, as data. Nothing here sends them.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bb8_redis::redis::{self, Arg, Cmd, FromRedisValue, ToRedisArgs, Value};
+
+use super::keys::Key;
+use crate::telemetry::StoreFailure;
+use crate::upstream::{CallError, Purpose};
+
+pub type CallResult = Result<Value, CallError>;
+
+/// Room for a script's digest, keys and short arguments, so that most commands are built in one allocation.
+const USUAL_SIZE: usize = 320;
+const USUAL_ARGUMENTS: usize = 16;
+
+pub struct Script {
+    source: &'static str,
+    digest: OnceLock<String>,
+}
+
+impl Script {
+    pub const fn new(source: &'static str) -> Self {
+        Self { source, digest: OnceLock::new() }
+    }
+
+    /// The keys must all be in `slot`.
+    pub fn call(
+        &'static self,
+        purpose: Purpose,
+        db: u32,
+        slot: u16,
+        keys: &[&[u8]],
+        args: impl ToRedisArgs,
+    ) -> Call {
+        let digest = self.digest.get_or_init(|| sha1_smol::Sha1::from(self.source).hexdigest());
+        let mut command = Cmd::with_capacity(USUAL_ARGUMENTS, USUAL_SIZE);
+        command.arg("EVALSHA").arg(digest).arg(keys.len()).arg(keys).arg(args);
+        Call { purpose, db, slot, command, source: Some(self.source) }
+    }
+
+    /// Runs the script where `key` and its side keys are.
+    pub(super) fn call_at(
+        &'static self,
+        purpose: Purpose,
+        key: &Key,
+        keys: &[&[u8]],
+        args: impl ToRedisArgs,
+    ) -> Call {
+        self.call(purpose, key.db(), key.slot(), keys, args)
+    }
+}
+
+/// One command and where it goes. It may run twice, if its connection is lost.
+pub struct Call {
+    pub purpose: Purpose,
+    pub db: u32,
+    pub slot: u16,
+    pub command: Cmd,
+    source: Option<&'static str>,
+}
+
+impl Call {
+    pub(super) fn plain(purpose: Purpose, key: &Key, command: Cmd) -> Self {
+        Self { purpose, db: key.db(), slot: key.slot(), command, source: None }
+    }
+
+    /// For a script, the same command with its source in place of its digest.
+    pub fn with_source(&self) -> Option<Cmd> {
+        let mut command = redis::cmd("EVAL");
+        command.arg(self.source?);
+        for argument in self.command.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        Some(command)
+    }
+}
+
+/// An operation on the lease store. It takes one call, or several while its key's slot is migrating, when no script
+/// can reach two keys.
+pub trait Exchange {
+    type Output;
+
+    /// The call to make now.
+    fn call(&self, key: &Key) -> Call;
+
+    /// Reads the reply to that call.
+    fn read(&mut self, reply: CallResult) -> Result<Step<Self::Output>, CallError>;
+}
+
+pub enum Step<T> {
+    Done(T),
+    CallAgain,
+}
+
+/// What one key holds.
+pub enum Content {
+    Missing,
+    /// Something other than a string.
+    Foreign,
+    Value {
+        value: Vec<u8>,
+        pttl: i64,
+    },
+}
+
+impl Content {
+    /// The call that reads `name`, which is `key` itself or one of its side keys.
+    pub fn call(key: &Key, name: &[u8]) -> Call {
+        static PEEK: Script =
+            Script::new("return { redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1]) }");
+        PEEK.call_at(Purpose::Load, key, &[name], None::<u8>)
+    }
+
+    pub fn read(reply: CallResult) -> Result<Self, CallError> {
+        match parse(reply) {
+            Ok((Some(value), pttl)) => Ok(Self::Value { value, pttl }),
+            Ok((None, _)) => Ok(Self::Missing),
+            Err(error) if error.is("WRONGTYPE") => Ok(Self::Foreign),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub fn parse<T: FromRedisValue>(reply: CallResult) -> Result<T, CallError> {
+    T::from_redis_value(reply?).map_err(|_| CallError::Malformed)
+}
+
+/// Whether a script was refused because its keys lie on two nodes for now.
+pub fn is_migration(reply: &CallResult) -> bool {
+    reply.as_ref().is_err_and(|error| {
+        error.code() == "TRYAGAIN"
+            || error.is("non local key")
+            || error.is("hash slot in the cluster is being migrated")
+    })
+}
+
+/// Why Redis stores nothing for the proxy, if the error says that. Such a state lasts, unlike a lost connection.
+pub fn store_failure(error: &CallError) -> Option<StoreFailure> {
+    if error.is_denial() {
+        Some(StoreFailure::Denied)
+    } else if error.is("READONLY") {
+        Some(StoreFailure::Replica)
+    } else if error.is_write_ban() {
+        Some(StoreFailure::ReadOnly)
+    } else {
+        error.is("OOM").then_some(StoreFailure::Full)
+    }
+}
+
+/// A time as a TTL. Redis refuses a TTL of 0.
+pub fn millis(time: Duration) -> u64 {
+    (time.as_millis() as u64).max(1)
+}
+
+/// The time that a reply to PTTL gives, if the key exists and expires.
+pub fn time_left(pttl: i64) -> Option<Duration> {
+    u64::try_from(pttl).ok().map(Duration::from_millis)
+}

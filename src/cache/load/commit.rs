@@ -1,0 +1,124 @@
+//! The end of a lease: the command that stores what was loaded, and its reply.
+
+use std::time::{Duration, Instant};
+
+use super::lease::{FAILURE_MEMORY, Lease};
+use crate::cache::answer::Failure;
+use crate::cache::call::{Call, CallResult, Exchange, Script, Step, is_migration, millis, parse, time_left};
+use crate::cache::keys::{Key, Side};
+use crate::cache::policy::Stored;
+use crate::upstream::{CallError, Purpose};
+
+static COMMIT: Script = Script::new(include_str!("commit.lua"));
+
+/// How long a value waits in the side key because its slot was migrating. The key is loaded again after that.
+const KEPT_FOR: Duration = Duration::from_secs(5);
+/// Redis and the proxy each round a time to whole milliseconds.
+const ROUNDING: Duration = Duration::from_millis(2);
+
+/// What a lease leaves behind.
+pub enum Ending {
+    Value(Stored),
+    /// Absence that is remembered for so long.
+    Absent(Duration),
+    /// Absence that only those who waited for this lease are told of, within so long.
+    AbsentOnce(Duration),
+    Failed(Failure),
+    /// Nothing, so that the next proxy that looks takes the lease.
+    Release,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Accepted,
+    /// No write came between, but the key does not hold the value: Redis is full, or the slot is migrating.
+    Unstored,
+    /// A write came between, or the lease ran out.
+    Refused,
+}
+
+pub struct Committed {
+    pub verdict: Verdict,
+    /// Why Redis did not take the value.
+    pub store_error: Option<CallError>,
+    /// Why Redis did not take the message that wakes the other proxies.
+    pub publish_error: Option<CallError>,
+}
+
+pub struct Commit {
+    /// Its `replaced` is `None` once the key is to be left alone.
+    lease: Lease,
+    ending: Ending,
+    /// Whether the old value may have run out by itself, in which case its absence is no sign of a deletion.
+    may_be_gone: bool,
+}
+
+impl Commit {
+    pub fn new(mut lease: Lease, ending: Ending, now: Instant) -> Self {
+        if matches!(ending, Ending::Failed(_) | Ending::Release) {
+            lease.replaced = None;
+        }
+        let life = lease.replaced.as_ref().and_then(|(_, pttl)| time_left(*pttl));
+        let may_be_gone = life.is_some_and(|life| now + ROUNDING >= lease.asked_at + life);
+        Self { lease, ending, may_be_gone }
+    }
+
+    /// What takes the lease's place in the side key, and for how long.
+    fn record(&self) -> (Vec<u8>, Duration) {
+        let Lease { token, failures, replaced, .. } = &self.lease;
+        match &self.ending {
+            // Checking the lease and then writing the key would let a write slip between. The side key takes both at
+            // once.
+            Ending::Value(Stored { bytes, ttl }) if replaced.is_none() => {
+                ([b"V", &bytes[..]].concat(), ttl.map_or(KEPT_FOR, |ttl| ttl.min(KEPT_FOR)))
+            }
+            Ending::Value(_) | Ending::Release => (Vec::new(), Duration::ZERO),
+            Ending::Absent(time) => (b"A".into(), *time),
+            Ending::AbsentOnce(time) => (format!("N{token}").into(), *time),
+            Ending::Failed(cause) => {
+                (format!("F{}:{cause}", failures.saturating_add(1)).into(), FAILURE_MEMORY)
+            }
+        }
+    }
+
+    fn value(&self) -> Option<&Stored> {
+        if let Ending::Value(stored) = &self.ending { Some(stored) } else { None }
+    }
+}
+
+impl Exchange for Commit {
+    type Output = Committed;
+
+    fn call(&self, key: &Key) -> Call {
+        let purpose = Purpose::for_value(self.value().map_or(0, |stored| stored.bytes.len()));
+        let (side, (record, record_for)) = (key.side(Side::Lease), self.record());
+        let common = (&self.lease.token, key.wake_up(), record, millis(record_for));
+        let Some(replaced) = &self.lease.replaced else {
+            return COMMIT.call_at(purpose, key, &[&side], common);
+        };
+        let value = self.value().map(|stored| (&stored.bytes[..], stored.ttl.map(millis)));
+        COMMIT.call_at(purpose, key, &[&side, key.name()], (common, replaced, self.may_be_gone, value))
+    }
+
+    fn read(&mut self, reply: CallResult) -> Result<Step<Committed>, CallError> {
+        if is_migration(&reply) && self.lease.replaced.take().is_some() {
+            return Ok(Step::CallAgain);
+        }
+        let (verdict, store_error, publish_error): (String, String, String) = parse(reply)?;
+        let verdict = match verdict.as_str() {
+            "accepted" if self.value().is_some() && self.lease.replaced.is_none() => Verdict::Unstored,
+            "accepted" => Verdict::Accepted,
+            "unstored" => Verdict::Unstored,
+            "refused" => Verdict::Refused,
+            _ => return Err(CallError::Malformed),
+        };
+        let (store_error, publish_error) = (refusal(&store_error), refusal(&publish_error));
+        Ok(Step::Done(Committed { verdict, store_error, publish_error }))
+    }
+}
+
+/// An error that the script caught and passed on as text, which is empty if there was none.
+fn refusal(text: &str) -> Option<CallError> {
+    let (code, detail) = text.split_once(' ')?;
+    Some(CallError::Refused { code: code.into(), detail: detail.into() })
+}

@@ -1,0 +1,539 @@
+//! Gets one key's value for all who wait in this proxy: from Redis, from another proxy's load, or from its own.
+//!
+//! A round goes `Looking`, `Indexing` if the rule has an index, `Fetching`, `Storing`. While another proxy holds the
+//! lease, it goes to and fro between `Looking` and `Waiting`. Readers whom a round could not answer start the next.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tracing::warn;
+
+use super::commit::{Commit, Committed, Ending, Verdict};
+use super::index;
+use super::lease::{Found, Lease, Look, MISSING, Outdated, Renewal};
+use super::loaded::{Loaded, absent_answer, value_answer};
+use super::waiters::{Cutoff, Waiters};
+use crate::cache::action::{Action, Context, Event, FetchResult, Progress, RequestId};
+use crate::cache::answer::{Answer, Failure, LoadReply};
+use crate::cache::call::{Call, CallResult, Exchange, Step, store_failure};
+use crate::cache::keys::Key;
+use crate::cache::policy::Life;
+use crate::cache::rules::Rule;
+use crate::config::Strategy;
+use crate::origin::{Reservation, Urgency};
+use crate::telemetry::Outcome;
+use crate::upstream::CallError;
+
+/// Waiters are woken by a message. This finds a holder that died, a lease that was revoked, or a lost message.
+const POLL: Duration = Duration::from_millis(200);
+/// Under constant writes every load is refused, and other proxies could win the lease each time. A proxy whose
+/// waiters have sat out so many holders loads for them without it.
+const MOST_HOLDERS: u32 = 3;
+/// So many times in a lease's life, so that one failed renewal does no harm.
+const RENEWALS: u32 = 3;
+/// A refresh that leaves neither a value nor a record in Redis leaves its key stale, and the key's readers would have
+/// it tried again without pause.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// Why a flight is started.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Demand {
+    Read,
+    /// A read that takes no stale value.
+    Warm,
+    /// Nobody waits, and a load is wanted unless the value is fresh for longer than this.
+    Refresh(Duration),
+}
+
+pub struct LoadFlight {
+    key: Key,
+    /// The latest reader's, so that a reload reaches a flight that never ends.
+    rule: Arc<Rule>,
+    demand: Demand,
+    urgency: Urgency,
+    /// Room in the origin's queue, until the first fetch ends or the flight finds that it needs none.
+    reservation: Option<Reservation>,
+    waiters: Waiters,
+    phase: Phase,
+    round: Round,
+    /// Fetches that lost their lease. Each goes on for the readers who came before it began.
+    revoked: Vec<(RequestId, Waiters)>,
+    /// The readers who came before the key was first written through this proxy, since the fetch began.
+    before_write: Option<Cutoff>,
+    last_request: RequestId,
+    stopping: bool,
+}
+
+/// What a flight carries from one look at Redis to the next.
+#[derive(Default)]
+struct Round {
+    outdated: Option<Outdated>,
+    holder: String,
+    holders: u32,
+    held_until: Option<Instant>,
+    /// A wake-up message has come since the last look was sent.
+    woken: bool,
+}
+
+enum Phase {
+    Starting,
+    Looking {
+        request: RequestId,
+        look: Look,
+        cutoff: Cutoff,
+        for_readers: bool,
+    },
+    Waiting {
+        until: Instant,
+    },
+    Indexing {
+        request: RequestId,
+        lease: Lease,
+    },
+    Fetching(Fetch),
+    Storing {
+        request: RequestId,
+        commit: Commit,
+        result: Option<Outgoing>,
+    },
+    /// With the failure that readers get meanwhile. Without one, a reader ends the pause.
+    Pausing {
+        until: Instant,
+        failure: Option<Failure>,
+    },
+    /// The flight ends here, unless it stays for a revoked fetch.
+    Idle,
+}
+
+struct Fetch {
+    request: RequestId,
+    /// These readers' GETs were sent before the fetch began, so any write that they must see came before it too.
+    early: Cutoff,
+    guard: Guard,
+}
+
+/// What tells whether a write came during a fetch, and so whether later readers may share it.
+enum Guard {
+    /// A write through any proxy revokes the lease. It is next renewed at this time, unless a renewal is on its way.
+    Lease {
+        lease: Lease,
+        indexed: bool,
+        renew_at: Instant,
+        renewal: Option<RequestId>,
+    },
+    /// Redis takes no writes, or none of the proxy's, so only writes through this proxy can be known.
+    LocalWrites,
+    Nothing,
+}
+
+/// A fetch's result, which its readers get once Redis has judged it.
+struct Outgoing {
+    loaded: Loaded,
+    early: Cutoff,
+    /// Who shares it unless it is refused. `None` if it is not offered to Redis at all.
+    accepted: Option<Cutoff>,
+    replaces_value: bool,
+}
+
+impl LoadFlight {
+    pub fn new(
+        rule: &Arc<Rule>,
+        key: Key,
+        demand: Demand,
+        urgency: Urgency,
+        room: Option<Reservation>,
+    ) -> Self {
+        Self {
+            key,
+            rule: rule.clone(),
+            demand,
+            urgency,
+            reservation: room,
+            waiters: Waiters::default(),
+            phase: Phase::Starting,
+            round: Round::default(),
+            revoked: Vec::new(),
+            before_write: None,
+            last_request: RequestId::default(),
+            stopping: false,
+        }
+    }
+
+    pub fn join(&mut self, rule: &Arc<Rule>, reply: LoadReply, now: Instant) {
+        if !Arc::ptr_eq(&self.rule, rule) {
+            self.rule = rule.clone();
+        }
+        self.waiters.push(rule, reply, now);
+        self.urgency.raise();
+    }
+
+    /// Notes that another proxy's lease on the key has ended.
+    pub fn wake(&mut self) {
+        self.round.woken = true;
+    }
+
+    pub fn note_write(&mut self) {
+        self.before_write.get_or_insert(self.waiters.cutoff());
+    }
+
+    /// Makes the flight fail its readers and give up its lease.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+    }
+
+    /// Whether one of the calls above has given the flight something to do.
+    pub fn needs_step(&self) -> bool {
+        match self.phase {
+            Phase::Waiting { .. } if self.round.woken => true,
+            Phase::Pausing { .. } | Phase::Idle if !self.waiters.is_empty() => true,
+            _ => self.stopping,
+        }
+    }
+
+    pub fn step(&mut self, event: Option<Event>, cx: &mut Context) -> Progress {
+        if self.stopping {
+            self.fail_everyone(cx);
+        }
+        if let Some(event) = event {
+            self.phase = self.on_event(event, cx);
+        }
+        self.phase = self.on_time(cx);
+        if !matches!(self.phase, Phase::Looking { .. } | Phase::Indexing { .. } | Phase::Fetching(_)) {
+            self.reservation = None;
+        }
+        match &self.phase {
+            Phase::Idle if self.revoked.is_empty() => Progress::Ended,
+            Phase::Waiting { until } | Phase::Pausing { until, .. } => Progress::Pending(Some(*until)),
+            Phase::Fetching(Fetch { guard: Guard::Lease { renew_at, renewal: None, .. }, .. }) => {
+                Progress::Pending(Some(*renew_at))
+            }
+            _ => Progress::Pending(None),
+        }
+    }
+
+    fn on_event(&mut self, event: Event, cx: &mut Context) -> Phase {
+        match (mem::replace(&mut self.phase, Phase::Idle), event) {
+            (Phase::Looking { request, mut look, cutoff, for_readers }, Event::Replied(id, reply))
+                if id == request =>
+            {
+                match look.read(reply) {
+                    Ok(Step::Done(found)) => self.on_found(found, cutoff, for_readers, cx),
+                    Ok(Step::CallAgain) => {
+                        let request = self.call(look.call(&self.key), cx);
+                        Phase::Looking { request, look, cutoff, for_readers }
+                    }
+                    Err(error) => self.on_no_lease(&error, cx),
+                }
+            }
+            (Phase::Indexing { request, lease }, Event::Replied(id, reply)) if id == request => {
+                let indexed = reply.inspect_err(|error| self.report_unstored(error)).is_ok();
+                self.fetch_under(lease, indexed, cx)
+            }
+            (Phase::Fetching(fetch), Event::Replied(id, reply)) => self.on_renewal(fetch, id, reply, cx),
+            (Phase::Fetching(fetch), Event::Fetched(id, fetched)) if id == fetch.request => {
+                self.on_fetched(fetch, fetched, cx)
+            }
+            (Phase::Storing { request, mut commit, result }, Event::Replied(id, reply)) if id == request => {
+                match commit.read(reply) {
+                    Ok(Step::Done(committed)) => self.on_stored(Ok(committed), result, cx),
+                    Ok(Step::CallAgain) => self.store(commit, result, cx),
+                    Err(error) => self.on_stored(Err(error), result, cx),
+                }
+            }
+            (phase, Event::Fetched(id, fetched)) => {
+                if let Some(place) = self.revoked.iter().position(|(request, _)| *request == id) {
+                    let answer = Loaded::new(&self.rule, fetched, None, cx).answer(&self.rule, false);
+                    self.revoked.swap_remove(place).1.answer_all(answer, cx);
+                }
+                phase
+            }
+            (phase, Event::Replied(..)) => phase,
+        }
+    }
+
+    /// Does what has become due without an event.
+    fn on_time(&mut self, cx: &mut Context) -> Phase {
+        match mem::replace(&mut self.phase, Phase::Idle) {
+            Phase::Fetching(Fetch { request, guard, .. }) if self.stopping => {
+                cx.actions.push(Action::Cancel(request));
+                if let Guard::Lease { lease, .. } = guard { self.release(lease, cx) } else { Phase::Idle }
+            }
+            Phase::Starting | Phase::Waiting { .. } | Phase::Pausing { .. } if self.stopping => Phase::Idle,
+            Phase::Starting => self.look(cx),
+            Phase::Waiting { until } if until <= cx.now || self.round.woken => self.look(cx),
+            Phase::Fetching(mut fetch) => {
+                if let Guard::Lease { lease, renew_at, renewal: renewal @ None, .. } = &mut fetch.guard
+                    && *renew_at <= cx.now
+                {
+                    *renewal = Some(self.call(lease.renew(&self.key, self.rule.lease_ttl()), cx));
+                }
+                Phase::Fetching(fetch)
+            }
+            Phase::Pausing { until, failure } if cx.now < until => match &failure {
+                _ if self.waiters.is_empty() => Phase::Pausing { until, failure },
+                Some(cause) if self.before_write.is_none() => {
+                    self.waiters.answer_all(Answer::Failed(cause.clone()), cx);
+                    Phase::Pausing { until, failure }
+                }
+                _ => self.next_round(cx),
+            },
+            Phase::Pausing { .. } | Phase::Idle => self.next_round(cx),
+            phase => phase,
+        }
+    }
+
+    fn next_round(&mut self, cx: &mut Context) -> Phase {
+        self.round = Round::default();
+        if let Demand::Refresh(_) = self.demand {
+            self.demand = Demand::Read;
+        }
+        if self.waiters.is_empty() { Phase::Idle } else { self.look(cx) }
+    }
+
+    fn look(&mut self, cx: &mut Context) -> Phase {
+        let (policy, for_readers) = (self.rule.policy(), !self.waiters.is_empty());
+        let outdated = self.round.outdated.clone().unwrap_or_else(|| match for_readers {
+            _ if policy.envelope => Outdated::Unread(None),
+            true if self.serves_stale() => Outdated::ByAge(MISSING),
+            true => Outdated::ByAge(policy.pttl_with(Duration::ZERO)),
+            false => Outdated::ByAge(policy.pttl_with(self.margin())),
+        });
+        let look = Look::new(&self.rule, cx.new_token(), self.round.holder.clone(), outdated, cx.now);
+        self.round.woken = false;
+        let request = self.call(look.call(&self.key), cx);
+        Phase::Looking { request, look, cutoff: self.waiters.cutoff(), for_readers }
+    }
+
+    fn on_found(&mut self, found: Found, cutoff: Cutoff, for_readers: bool, cx: &mut Context) -> Phase {
+        let answer = match found {
+            Found::Acquired(lease) => return self.on_acquired(lease, cx),
+            _ if self.stopping => return Phase::Idle,
+            Found::Present { value, pttl, settling } => {
+                return self.on_value(value, pttl, settling, cutoff, cx);
+            }
+            Found::Held { token, until, pttl } => {
+                // What a refresh has no use for may do for a reader who joined since.
+                if for_readers && !matches!(self.round.outdated, Some(Outdated::Exactly { .. })) {
+                    let envelope = self.rule.policy().envelope;
+                    self.round.outdated =
+                        Some(if envelope { Outdated::Unread(Some(pttl)) } else { Outdated::ByAge(pttl) });
+                }
+                return self.on_held(token, until, cx);
+            }
+            Found::Kept(value) => value_answer(&self.rule, value, Outcome::Coalesced, false),
+            Found::Absent => absent_answer(&self.rule),
+            Found::Foreign => Answer::Absent,
+            Found::Failed(cause) => Answer::Failed(Failure::Recorded(cause.into())),
+        };
+        self.waiters.answer(cutoff, answer, cx);
+        self.next_round(cx)
+    }
+
+    fn on_value(
+        &mut self,
+        value: Bytes,
+        pttl: i64,
+        settling: bool,
+        cutoff: Cutoff,
+        cx: &mut Context,
+    ) -> Phase {
+        let (rule, now) = (self.rule.clone(), cx.epoch_millis);
+        let life = if settling { Life::Endless } else { rule.policy().life(&value, pttl, || now) };
+        // A value that changed during the round is as new as any load's, however short its life.
+        let changed = matches!(self.round.outdated, Some(Outdated::Exactly { .. } | Outdated::ByAge(0..)));
+        let due = life <= Life::Left(self.margin()) && !changed;
+        if due {
+            self.round.outdated = Some(Outdated::exactly(&value, pttl));
+        }
+        if life != Life::Over {
+            self.waiters.answer(cutoff, value_answer(&rule, value, Outcome::Coalesced, true), cx);
+        } else if !due || self.serves_stale() {
+            let value = rule.policy().stale_form(&value, now).map_or(value, Bytes::from);
+            self.waiters.answer(cutoff, value_answer(&rule, value, Outcome::Stale, true), cx);
+        }
+        if due { self.look(cx) } else { self.next_round(cx) }
+    }
+
+    fn on_held(&mut self, token: String, until: Instant, cx: &mut Context) -> Phase {
+        if let Some(too_early) = cx.now.checked_sub(self.rule.longest_load() + self.rule.lease_ttl()) {
+            self.waiters.answer(
+                self.waiters.cutoff_at(too_early),
+                Answer::Failed(Failure::HolderTooSlow),
+                cx,
+            );
+        }
+        if self.waiters.is_empty() {
+            return self.next_round(cx);
+        }
+        self.round.held_until = Some(until);
+        if self.round.holder != token {
+            self.round.holder = token;
+            self.round.holders += 1;
+        }
+        if self.round.holders >= MOST_HOLDERS {
+            return self.fetch(Guard::Nothing, cx);
+        }
+        Phase::Waiting { until: cx.now + POLL }
+    }
+
+    fn on_acquired(&mut self, lease: Lease, cx: &mut Context) -> Phase {
+        // A lease that went before its time was revoked or given up.
+        if self.round.held_until.is_some_and(|until| until <= cx.now) {
+            self.rule.metrics.takeovers.inc();
+        }
+        match index::add(&self.rule, &self.key) {
+            Some(call) => Phase::Indexing { request: self.call(call, cx), lease },
+            None => self.fetch_under(lease, true, cx),
+        }
+    }
+
+    fn on_no_lease(&mut self, error: &CallError, cx: &mut Context) -> Phase {
+        let rule = &self.rule.config.name;
+        warn!(rule, "no lease can be taken, so each proxy loads for itself and stores nothing: {error}");
+        let lasting = store_failure(error).inspect(|cause| self.rule.metrics.store_failed(*cause)).is_some();
+        if self.waiters.is_empty() {
+            return Phase::Pausing { until: cx.now + PAUSE, failure: None };
+        }
+        self.fetch(if lasting { Guard::LocalWrites } else { Guard::Nothing }, cx)
+    }
+
+    fn fetch_under(&mut self, lease: Lease, indexed: bool, cx: &mut Context) -> Phase {
+        if self.stopping {
+            return self.release(lease, cx);
+        }
+        let renew_at = lease.asked_at + self.rule.lease_ttl() / RENEWALS;
+        self.fetch(Guard::Lease { lease, indexed, renew_at, renewal: None }, cx)
+    }
+
+    fn fetch(&mut self, guard: Guard, cx: &mut Context) -> Phase {
+        let request = self.last_request.next();
+        cx.actions.push(Action::Fetch(request, self.rule.clone(), self.urgency.clone()));
+        self.before_write = None;
+        Phase::Fetching(Fetch { request, early: self.waiters.cutoff(), guard })
+    }
+
+    fn on_renewal(&mut self, mut fetch: Fetch, id: RequestId, reply: CallResult, cx: &mut Context) -> Phase {
+        let Guard::Lease { renew_at, renewal, .. } = &mut fetch.guard else { return Phase::Fetching(fetch) };
+        if renewal.take_if(|request| *request == id).is_none() {
+            return Phase::Fetching(fetch);
+        }
+        *renew_at = cx.now + self.rule.lease_ttl() / RENEWALS;
+        match Renewal::read(reply) {
+            Ok(Renewal::Extended) => {}
+            Err(error) => warn!("a lease cannot be renewed, so another proxy may load its key too: {error}"),
+            // Later readers cannot use this fetch, so they do not wait for it.
+            Ok(Renewal::Lost) => {
+                self.rule.metrics.refused_stores.inc();
+                let early = self.waiters.split_off(fetch.early);
+                if early.is_empty() {
+                    cx.actions.push(Action::Cancel(fetch.request));
+                } else {
+                    self.revoked.push((fetch.request, early));
+                }
+                return self.next_round(cx);
+            }
+        }
+        Phase::Fetching(fetch)
+    }
+
+    fn on_fetched(
+        &mut self,
+        Fetch { early, guard, .. }: Fetch,
+        fetched: FetchResult,
+        cx: &mut Context,
+    ) -> Phase {
+        let Guard::Lease { lease, indexed, .. } = guard else {
+            let loaded = Loaded::new(&self.rule, fetched, None, cx);
+            let shared = loaded.is_failure() || matches!(guard, Guard::LocalWrites);
+            let cutoff = if shared { self.before_write.unwrap_or(self.waiters.cutoff()) } else { early };
+            self.waiters.answer(cutoff, loaded.answer(&self.rule, false), cx);
+            return self.next_round(cx);
+        };
+        let settling = lease.settles_at.map(|time| time.saturating_duration_since(cx.now));
+        let loaded = Loaded::new(&self.rule, fetched, settling, cx);
+        // Clearing the rule would miss a key that is not in its index. And a fetch that began while `settle` was
+        // running may have come before the writer's commit, so it counts only until that time is up.
+        let usable = indexed && (loaded.is_failure() || settling != Some(Duration::ZERO));
+        let ending = if usable { loaded.ending(&self.rule, settling) } else { Ending::Release };
+        // A reader that joins after this may follow a write that the store comes too early to see.
+        let accepted = usable.then(|| self.waiters.cutoff());
+        let result = Outgoing { loaded, early, accepted, replaces_value: lease.replaces_value() };
+        self.store(Commit::new(lease, ending, cx.now), Some(result), cx)
+    }
+
+    fn release(&mut self, lease: Lease, cx: &mut Context) -> Phase {
+        self.store(Commit::new(lease, Ending::Release, cx.now), None, cx)
+    }
+
+    fn store(&mut self, commit: Commit, result: Option<Outgoing>, cx: &mut Context) -> Phase {
+        Phase::Storing { request: self.call(commit.call(&self.key), cx), commit, result }
+    }
+
+    fn on_stored(
+        &mut self,
+        committed: Result<Committed, CallError>,
+        result: Option<Outgoing>,
+        cx: &mut Context,
+    ) -> Phase {
+        let Some(Outgoing { loaded, early, accepted, replaces_value }) = result else { return Phase::Idle };
+        let (verdict, cutoff) = match (self.report(committed), accepted) {
+            (Verdict::Refused, _) => (Verdict::Refused, early),
+            (_, None) => (Verdict::Unstored, early),
+            (verdict, Some(cutoff)) => (verdict, cutoff),
+        };
+        if verdict != Verdict::Accepted {
+            self.rule.metrics.refused_stores.inc();
+        }
+        self.waiters.answer(cutoff, loaded.answer(&self.rule, verdict == Verdict::Accepted), cx);
+        match (verdict, loaded) {
+            (Verdict::Accepted, Loaded::FailedHere(failure)) if replaces_value => {
+                Phase::Pausing { until: cx.now + PAUSE, failure: Some(failure) }
+            }
+            (Verdict::Unstored, _) if replaces_value => {
+                Phase::Pausing { until: cx.now + PAUSE, failure: None }
+            }
+            _ => self.next_round(cx),
+        }
+    }
+
+    /// Logs and counts what went wrong with a store.
+    fn report(&self, committed: Result<Committed, CallError>) -> Verdict {
+        let Ok(committed) = committed.inspect_err(|error| self.report_unstored(error)) else {
+            return Verdict::Refused;
+        };
+        committed.store_error.iter().for_each(|error| self.report_unstored(error));
+        if let Some(error) = committed.publish_error {
+            warn!("PUBLISH is refused, so other proxies' waiters poll for this one's loads: {error}");
+        }
+        committed.verdict
+    }
+
+    fn report_unstored(&self, error: &CallError) {
+        warn!(rule = self.rule.config.name, "a loaded value could not be stored: {error}");
+        store_failure(error).into_iter().for_each(|cause| self.rule.metrics.store_failed(cause));
+    }
+
+    fn fail_everyone(&mut self, cx: &mut Context) {
+        self.waiters.answer_all(Answer::Failed(Failure::Cancelled), cx);
+        for (request, mut waiters) in self.revoked.drain(..) {
+            cx.actions.push(Action::Cancel(request));
+            waiters.answer_all(Answer::Failed(Failure::Cancelled), cx);
+        }
+    }
+
+    fn call(&mut self, call: Call, cx: &mut Context) -> RequestId {
+        let request = self.last_request.next();
+        cx.actions.push(Action::Call(request, call));
+        request
+    }
+
+    fn serves_stale(&self) -> bool {
+        self.rule.policy().strategy == Strategy::Logical && self.demand != Demand::Warm
+    }
+
+    fn margin(&self) -> Duration {
+        if let Demand::Refresh(margin) = self.demand { margin } else { Duration::ZERO }
+    }
+}

@@ -1,0 +1,13 @@
+//! Rules with a loader: one fetch from the origin for all who wait, in this proxy and in the others.
+
+mod commit;
+mod flight;
+mod index;
+mod lease;
+mod loaded;
+#[cfg(test)]
+mod tests;
+mod waiters;
+
+pub use flight::{Demand, LoadFlight};
+pub use lease::FAILURE_MEMORY;
