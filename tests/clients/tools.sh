@@ -15,7 +15,8 @@ export PYTHONPATH=$PWD/tests/clients PYTHONDONTWRITEBYTECODE=1
 build_proxy() {
     if [[ -n ${HERDGATE:-} ]]; then return; fi
     need_toolchain
-    cargo build --locked --bin herdgate
+    # An example turns on the features that the tests use, so that their build of the dependencies serves.
+    cargo build --locked --bin herdgate --example redis-rs
     HERDGATE=$target/debug/herdgate
 }
 
