@@ -341,7 +341,7 @@ pub fn write_certificates(folder: &Path) {
     fs::set_permissions(folder.join("server.key"), Permissions::from_mode(0o600)).expect("a private key");
 }
 
-fn is_root() -> bool {
+pub fn is_root() -> bool {
     tempfile::tempfile().and_then(|file| file.metadata()).expect("a temporary file").uid() == 0
 }
 

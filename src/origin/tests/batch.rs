@@ -43,7 +43,7 @@ impl Rig {
 
 #[tokio::test]
 async fn five_hundred_keys_that_trickle_in_cost_at_most_five_queries() {
-    for engine in SERVERS {
+    for engine in Engine::servers() {
         for (group, pause) in [(500, 0), (10, 1), (5, 1), (100, 10)] {
             let database = shops(engine);
             let (rig, keys) = (by_id(&database, |origin| origin.max_concurrency = 100), keys(1..=500));
@@ -131,7 +131,7 @@ async fn a_batched_value_is_the_single_one() {
             "",
         ),
     ];
-    for engine in ENGINES {
+    for engine in engines() {
         let database = shops(engine);
         for (single, many, key, more) in rules {
             let more = batch(&format!("SELECT {many}"), key) + more;
@@ -153,7 +153,7 @@ async fn keys_that_the_collation_calls_equal_get_their_rows() {
         ("", "VARCHAR(9) COLLATE utf8mb4_unicode_520_ci"),
         ("", "TEXT COLLATE NOCASE"),
     ];
-    for (engine, (setup, column)) in ENGINES.into_iter().zip(columns) {
+    for (engine, (setup, column)) in engines().into_iter().zip(columns) {
         let database = Database::with(
             engine,
             &format!(
@@ -185,7 +185,7 @@ async fn neighbouring_large_ids_stay_apart_on_mysql() {
     for column in ["BIGINT UNSIGNED PRIMARY KEY", "BIGINT UNSIGNED", "DECIMAL(20)"] {
         let script =
             format!("CREATE TABLE shop (id {column}); INSERT INTO shop VALUES ({}), ({});", ids[1], ids[3]);
-        let database = Database::with(Engine::Mariadb, &script);
+        let database = Database::with(Engine::mysql_or_mariadb(), &script);
         let rig = by_id(&database, |_| {});
         let expected = ids.map(|id| Ok((id % 2 == 1).then(|| format!("{{\"id\":{id}}}"))));
         assert_eq!(rig.together(&keys(ids)).await, expected);

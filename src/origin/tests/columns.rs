@@ -134,18 +134,8 @@ async fn check_times(database: &Database, cases: &[(&str, &str, &str, &str)]) {
 }
 
 #[tokio::test]
-async fn a_mysql_timestamp_is_the_same_instant_in_any_server_zone() {
-    let database = databases::Server::start(Engine::Mariadb, false).create_database();
-    database.sql("CREATE TABLE t (at TIMESTAMP(3)); INSERT INTO t VALUES (FROM_UNIXTIME(1700000000.25));");
-    for zone in ["-05:00", "SYSTEM"] {
-        database.sql(&format!("SET GLOBAL time_zone = '{zone}'"));
-        assert_eq!(database.rig("k", "SELECT at FROM t", MILLIS).value("k").await, r#"{"at":1700000000250}"#);
-    }
-}
-
-#[tokio::test]
 async fn a_value_is_the_cell_as_it_is() {
-    for engine in ENGINES {
+    for engine in engines() {
         let (binary, literal) =
             if engine == Engine::Postgres { ("bytea", r"'\x00ff'") } else { ("BLOB", "x'00ff'") };
         let database = Database::with(
@@ -175,7 +165,7 @@ async fn a_value_is_the_cell_as_it_is() {
 async fn a_document_built_by_the_query_is_nested_and_left_as_it_is() {
     let builders =
         ["json_agg(json_build_object", "JSON_ARRAYAGG(JSON_OBJECT", "json_group_array(json_object"];
-    for (engine, build) in ENGINES.into_iter().zip(builders) {
+    for (engine, build) in engines().into_iter().zip(builders) {
         let database = Database::with(engine, "CREATE TABLE t (a TEXT); INSERT INTO t VALUES ('[1]');");
         let query = format!(
             "SELECT trim(a) AS plain_text, NULL AS gone, (SELECT {build}('a_b', NULL)) FROM t) AS all_rows FROM t"

@@ -2,14 +2,16 @@
 
 use super::web::{Web, reply};
 use super::*;
-use crate::config::Secret;
 
 const SHOPS: &str = include_str!("../../../config/shop-mysql.sql");
 
 /// Loads `key` by the first rule of `example` that matches it, from the origin at `url`.
 async fn load(example: &str, url: &str, key: &str) -> (Rig, Option<String>) {
-    let mut config = parse(example);
-    (config.origins[0].url, config.origins[0].timeout) = (Secret::new(url), PATIENCE);
+    let mut file: toml::Table = example.parse().unwrap();
+    let (_, origin) = file["origins"].as_table_mut().unwrap().iter_mut().next().unwrap();
+    origin["url"] = url.into();
+    let mut config = parse(&file.to_string());
+    config.origins[0].timeout = PATIENCE;
     let rig =
         Rig::of(&config, config.rules.iter().position(|rule| rule.pattern.matches(key.as_bytes())).unwrap());
     rig.loader.verify().await.unwrap();
@@ -19,7 +21,7 @@ async fn load(example: &str, url: &str, key: &str) -> (Rig, Option<String>) {
 
 #[tokio::test]
 async fn shop_mysql() {
-    let database = Database::with(Engine::Mariadb, SHOPS);
+    let database = Database::with(Engine::mysql_or_mariadb(), SHOPS);
     let (rig, value) =
         load(include_str!("../../../config/shop-mysql.toml"), &database.url, "cache:shop:1").await;
     let shop = r#"{"id":1,"name":"山间茶馆","type_id":1,"area":"西湖","avg_price":80.50,"sold":4215,"create_time":"2021-12-22T18:10:39"}"#;
@@ -32,7 +34,7 @@ async fn shop_mysql() {
 
 #[tokio::test]
 async fn envelope() {
-    let database = Database::with(Engine::Mariadb, SHOPS);
+    let database = Database::with(Engine::mysql_or_mariadb(), SHOPS);
     let (_, data) = load(include_str!("../../../config/envelope.toml"), &database.url, "cache:shop:2").await;
     let shop = r#"{"id":2,"name":"Noodle Bar 🍜","typeId":1,"avgPrice":35.00,"sold":2160,"createTime":1640170813000}"#;
     assert_eq!(data.unwrap(), shop);

@@ -1,12 +1,17 @@
 //! Loaders against real databases and HTTP servers.
 
 mod batch;
+mod certificates;
 mod columns;
 #[path = "../../../tests/support/databases.rs"]
 mod databases;
 mod examples;
+mod hosts;
 mod http;
 mod limits;
+mod logins;
+mod mysql;
+mod postgres;
 mod queries;
 mod sessions;
 mod tls;
@@ -23,10 +28,9 @@ use super::{LoadError, Loader, Origin, Urgency};
 use crate::config::{self, Config};
 use crate::telemetry::Metrics;
 
-const SERVERS: [Engine; 2] = [Engine::Postgres, Engine::Mariadb];
-const ENGINES: [Engine; 3] = [Engine::Postgres, Engine::Mariadb, Engine::Sqlite];
 /// For what must happen, however loaded the machine is.
 const PATIENCE: Duration = Duration::from_secs(30);
+const VALUE: &str = "shape = 'value'";
 
 /// One rule, named `r`, on one origin, named `o`.
 struct Rig {
@@ -90,6 +94,11 @@ impl Database {
     fn rig(&self, pattern: &str, query: &str, more: &str) -> Rig {
         Rig::new(&self.url, pattern, &self.rule(query, more))
     }
+}
+
+/// PostgreSQL, then MariaDB or MySQL, then SQLite.
+fn engines() -> [Engine; 3] {
+    [Engine::Postgres, Engine::mysql_or_mariadb(), Engine::Sqlite]
 }
 
 fn new_subject() -> Subject {

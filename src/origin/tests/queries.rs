@@ -8,7 +8,7 @@ const SHOPS: &str = "CREATE TABLE shop (id INTEGER PRIMARY KEY, name VARCHAR(40)
 
 #[tokio::test]
 async fn shapes() {
-    for engine in ENGINES {
+    for engine in engines() {
         let database = Database::with(engine, SHOPS);
         let pasted = "-- shops; by kind\r\nSELECT id /* isn't :named */ FROM shop\r\nWHERE kind = ? ORDER BY id DESC -- ok\n; -- end;";
         let shaped = |shape: &str| {
@@ -30,7 +30,7 @@ async fn shapes() {
 
 #[tokio::test]
 async fn a_capture_matches_only_what_it_spells() {
-    for engine in ENGINES {
+    for engine in engines() {
         let database = Database::with(engine, SHOPS);
         let by = |pattern, column| {
             database.rig(pattern, &format!("SELECT id FROM shop WHERE {column} = ?"), "shape = 'value'")
@@ -50,7 +50,7 @@ async fn a_capture_matches_only_what_it_spells() {
 
 #[tokio::test]
 async fn parameters_go_where_params_says() {
-    for (engine, limit) in ENGINES.into_iter().zip(["$1 LIMIT $2", "? LIMIT ?", "$1 LIMIT $2"]) {
+    for (engine, limit) in engines().into_iter().zip(["$1 LIMIT $2", "? LIMIT ?", "$1 LIMIT $2"]) {
         let database = Database::with(engine, SHOPS);
         let query = format!("SELECT id FROM shop WHERE name <> {limit};");
         let rig = database.rig("k:<count:int>:<name>", &query, "params = ['name', 'count']\nshape = 'rows'");
@@ -69,7 +69,7 @@ async fn mistakes_are_named_and_spare_the_other_rules() {
         ("SELECT id, kind AS id FROM shop WHERE id = ?", "", r#"two columns are named "id""#),
         ("SELECT id, kind FROM shop WHERE id = ?", "shape = 'value'", "needs one column"),
     ];
-    for engine in ENGINES {
+    for engine in engines() {
         let database = Database::with(engine, SHOPS);
         for (query, more, named) in cases {
             let rule = database.rule(query, more);
@@ -95,7 +95,7 @@ async fn mistakes_are_named_and_spare_the_other_rules() {
 async fn an_error_quotes_no_stored_value() {
     let failing =
         ["name::int", "18446744073709551615 + LENGTH(CONCAT(name, 'it'))", "json_extract('{}', name)"];
-    for (engine, expression) in ENGINES.into_iter().zip(failing) {
+    for (engine, expression) in engines().into_iter().zip(failing) {
         let database = Database::with(engine, SHOPS);
         let query = format!("SELECT {expression} AS x FROM shop WHERE id = ?");
         let rig = Rig::tuned(&database.url, "k:<id:int>", &database.rule(&query, ""), |origin| {
@@ -109,7 +109,7 @@ async fn an_error_quotes_no_stored_value() {
 
 #[tokio::test]
 async fn warm_keys_come_from_columns_by_name_or_in_order() {
-    for engine in ENGINES {
+    for engine in engines() {
         let database =
             Database::with(engine, &format!("{SHOPS} INSERT INTO shop VALUES (5, NULL, 1), (6, 'a:b', 1);"));
         assert_eq!(database.rig("k", "SELECT 1", "").loader.warm_keys().await, Ok(None));
@@ -134,10 +134,16 @@ async fn warm_keys_come_from_columns_by_name_or_in_order() {
 async fn a_large_result_is_refused_before_its_end() {
     let endless = [
         "SELECT generate_series(1, ?::bigint) AS n",
-        "SELECT seq AS n FROM seq_1_to_1000000000000 WHERE seq <= ?",
+        match Engine::mysql_or_mariadb() {
+            Engine::Mysql => {
+                "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 999) \
+                SELECT a.n FROM s a, s b, s c, s d WHERE a.n * POW(9, b.n + c.n + d.n > 3) <= ?"
+            }
+            _ => "SELECT seq AS n FROM seq_1_to_1000000000000 WHERE seq <= ?",
+        },
         "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < ?) SELECT n FROM s",
     ];
-    for (engine, query) in ENGINES.into_iter().zip(endless) {
+    for (engine, query) in engines().into_iter().zip(endless) {
         let database = Database::new(engine);
         let rule = database.rule(query, "shape = 'rows'");
         let rig = Rig::tuned(&database.url, "k:<n:int>", &rule, |origin| origin.max_response_size = 17);

@@ -4,11 +4,10 @@ use super::databases::{PASSWORD, Server};
 use super::*;
 
 const ONE: &str = "CREATE TABLE t (n INTEGER); INSERT INTO t VALUES (1);";
-const VALUE: &str = "shape = 'value'";
 
 #[tokio::test]
 async fn a_connection_is_reused_even_after_an_error() {
-    for (engine, id) in SERVERS.into_iter().zip(["pg_backend_pid()", "CONNECTION_ID()"]) {
+    for (engine, id) in Engine::servers().into_iter().zip(["pg_backend_pid()", "CONNECTION_ID()"]) {
         let database = Database::with(engine, &format!("{ONE} INSERT INTO t VALUES (2);"));
         let rig = database.rig("k:<n:int>", &format!("SELECT {id} + (SELECT n FROM t WHERE n <= ?)"), VALUE);
         let first = rig.value("k:1").await;
@@ -19,7 +18,7 @@ async fn a_connection_is_reused_even_after_an_error() {
 
 #[tokio::test]
 async fn each_load_sees_the_latest_rows_and_columns() {
-    for engine in ENGINES {
+    for engine in engines() {
         let database = Database::with(engine, ONE);
         let rig = database.rig("k", "SELECT * FROM t", "");
         assert_eq!(rig.value("k").await, r#"{"n":1}"#);
@@ -32,10 +31,10 @@ async fn each_load_sees_the_latest_rows_and_columns() {
 async fn a_query_cannot_write() {
     let writers = [
         ("CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING n';", "SELECT wipe()"),
-        ("", "DELETE FROM t RETURNING n"),
+        ("", "DELETE FROM t"),
         ("", "DELETE FROM t RETURNING n"),
     ];
-    for (engine, (setup, query)) in ENGINES.into_iter().zip(writers) {
+    for (engine, (setup, query)) in engines().into_iter().zip(writers) {
         let database = Database::with(engine, &format!("{ONE} {setup}"));
         let error = database.rig("k", query, VALUE).error("k").await;
         assert_has(&error.to_lowercase().replace([' ', '-'], ""), "readonly");
@@ -45,7 +44,7 @@ async fn a_query_cannot_write() {
 
 #[tokio::test]
 async fn a_dropped_or_late_query_is_cancelled_at_the_server() {
-    for (engine, sleep) in SERVERS.into_iter().zip(["pg_sleep", "SLEEP"]) {
+    for (engine, sleep) in Engine::servers().into_iter().zip(["pg_sleep", "SLEEP"]) {
         let database = Database::new(engine);
         let rule = database.rule(&format!("SELECT {sleep}(?) AS nap"), "");
         // This origin's own time limit is too far off to be what stops the query.
@@ -66,8 +65,12 @@ async fn a_dropped_or_late_query_is_cancelled_at_the_server() {
 
 #[tokio::test]
 async fn the_server_has_a_time_limit_of_its_own() {
-    let limits = [("current_setting('statement_timeout')", "30500ms"), ("@@max_statement_time", "30.5")];
-    for (engine, (setting, expected)) in SERVERS.into_iter().zip(limits) {
+    for engine in Engine::servers() {
+        let (setting, expected) = match engine {
+            Engine::Postgres => ("current_setting('statement_timeout')", "30500ms"),
+            Engine::Mysql => ("@@max_execution_time", "30500"),
+            _ => ("@@max_statement_time", "30.5"),
+        };
         assert_eq!(
             Database::new(engine).rig("k", &format!("SELECT {setting}"), VALUE).value("k").await,
             expected
@@ -88,7 +91,7 @@ async fn an_endless_sqlite_query_is_interrupted() {
 
 #[tokio::test]
 async fn a_restarted_server_costs_no_load() {
-    for engine in SERVERS {
+    for engine in Engine::servers() {
         let database = Server::start(engine, false).create_database();
         let rig = database.rig("k", "SELECT 1", VALUE);
         let three = || futures_util::future::join_all(["k"; 3].map(|key| rig.value(key)));
@@ -108,7 +111,7 @@ async fn a_restarted_server_costs_no_load() {
 async fn a_connection_that_the_server_ended_is_replaced() {
     let ways =
         [("pg_backend_pid()", "SELECT pg_terminate_backend(ID, 9000)"), ("CONNECTION_ID()", "KILL ID")];
-    for (engine, (id, kill)) in SERVERS.into_iter().zip(ways) {
+    for (engine, (id, kill)) in Engine::servers().into_iter().zip(ways) {
         let database = Database::new(engine);
         let rig = database.rig("k", &format!("SELECT {id}"), VALUE);
         let first = rig.value("k").await;
@@ -133,11 +136,41 @@ async fn a_sqlite_file_may_be_missing_or_replaced() {
 
 #[tokio::test]
 async fn a_refused_login_names_no_credentials() {
-    for (engine, cause) in SERVERS.into_iter().zip(["password authentication failed", "Access denied"]) {
+    for (engine, cause) in
+        Engine::servers().into_iter().zip(["password authentication failed", "Access denied"])
+    {
         let database = Database::new(engine);
         let rig = Rig::new(&database.url.replace(PASSWORD, "hunter3"), "k", "query = 'SELECT 1'");
         let error = rig.origin.verify().await.unwrap_err().to_string();
         assert_has(&error, cause);
         assert!(!error.contains("hunter") && !error.contains(&database.name), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_prepared_statement_follows_a_change_of_its_columns_type() {
+    let database = Database::with(Engine::Postgres, ONE);
+    let rig = database.rig("k:<n>", "SELECT n FROM t WHERE n = ?", VALUE);
+    assert_eq!(rig.value("k:1").await, "1");
+    for (column, value) in [("bigint", "3000000000"), ("text", "tea")] {
+        database.sql(&format!("ALTER TABLE t ALTER n TYPE {column}; UPDATE t SET n = '{value}'"));
+        assert_eq!(rig.value(&format!("k:{value}")).await, value);
+    }
+}
+
+#[tokio::test]
+async fn a_query_outside_any_rule_gives_text_and_any_number_of_them_can_run() {
+    for engine in engines() {
+        let database = Database::with(engine, ONE);
+        let origin = database.rig("k", "SELECT 1", "").origin;
+        let placeholder = if engine == Engine::Postgres { "$1" } else { "?" };
+        // These are more than a connection keeps prepared.
+        for at in 0..140 {
+            let query = format!("SELECT n + {at} AS total, NULL AS blank FROM t WHERE n = {placeholder}");
+            let table = origin.query(&query, &["1"]).await.unwrap();
+            assert_eq!(table.rows, [[Some((at + 1).to_string()), None]]);
+            assert_eq!(table.columns, ["total", "blank"]);
+        }
+        assert_eq!(origin.columns("SELECT * FROM t").await.unwrap(), ["n"]);
     }
 }

@@ -1,3 +1,4 @@
+use super::certificates::{Authority, named};
 use super::databases::{Server, write_certificates};
 use super::web::{Web, reply};
 use super::*;
@@ -52,12 +53,15 @@ fn a_bad_file_is_named() {
 
 /// Whether the session at `url` is encrypted.
 async fn encrypted(engine: Engine, url: &str) -> Result<bool, String> {
-    let query = match engine {
-        Engine::Postgres => "SELECT count(*) FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl",
-        _ => {
-            "SELECT variable_value <> '' FROM information_schema.session_status WHERE variable_name = 'ssl_cipher'"
-        }
-    };
+    if engine != Engine::Postgres {
+        let rig = Rig::new(url, "k", "query = \"SHOW SESSION STATUS LIKE 'Ssl_cipher'\"");
+        return rig
+            .load("k")
+            .await
+            .map(|row| !row.unwrap().contains(r#""Value":"""#))
+            .map_err(|error| error.to_string());
+    }
+    let query = "SELECT count(*) FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl";
     let rig = Rig::new(url, "k", &format!("query = \"{query}\"\nshape = 'value'"));
     rig.load("k").await.map(|count| count.unwrap() == "1").map_err(|error| error.to_string())
 }
@@ -66,7 +70,7 @@ async fn encrypted(engine: Engine, url: &str) -> Result<bool, String> {
 async fn database_modes_mean_what_they_do_to_the_native_clients() {
     let stranger = certificates();
     let wrong = stranger.path().join("ca.pem").display().to_string();
-    for engine in SERVERS {
+    for engine in Engine::servers() {
         let database = Database::new(engine);
         let right = database.server().folder.join("ca.pem").display().to_string();
         let misnamed = database.url.replace("127.0.0.1", "localhost");
@@ -77,11 +81,7 @@ async fn database_modes_mean_what_they_do_to_the_native_clients() {
             (&database.url, format!("sslmode=require&sslrootcert={wrong}"), None),
             (&database.url, format!("sslmode=verify-ca&sslrootcert={wrong}"), None),
             (&database.url, format!("sslmode=verify-ca&sslrootcert={right}"), Some(true)),
-            (
-                &misnamed,
-                format!("sslmode=verify-ca&sslrootcert={right}"),
-                (engine == Engine::Postgres).then_some(true),
-            ),
+            (&misnamed, format!("sslmode=verify-ca&sslrootcert={right}"), Some(true)),
             (&database.url, format!("sslMode=VERIFY_IDENTITY&ssl-ca={right}"), Some(true)),
             (&misnamed, format!("sslmode=verify-full&sslrootcert={right}"), None),
             (&misnamed, format!("sslrootcert={right}"), None),
@@ -99,7 +99,7 @@ async fn database_modes_mean_what_they_do_to_the_native_clients() {
 
 #[tokio::test]
 async fn only_prefer_falls_back_to_plain_text() {
-    for engine in SERVERS {
+    for engine in Engine::servers() {
         let database = Server::start(engine, false).create_database();
         assert_eq!(encrypted(engine, &database.url).await, Ok(false));
         let error = encrypted(engine, &format!("{}?sslmode=require", database.url)).await.unwrap_err();
@@ -110,15 +110,15 @@ async fn only_prefer_falls_back_to_plain_text() {
 #[tokio::test]
 async fn a_database_gets_the_client_certificate() {
     let queries = ["SELECT count(client_dn) FROM pg_stat_ssl WHERE pid = pg_backend_pid()", "SELECT 1"];
-    for (engine, query) in SERVERS.into_iter().zip(queries) {
+    for (engine, query) in Engine::servers().into_iter().zip(queries) {
         let database = Database::new(engine);
-        if engine == Engine::Mariadb {
+        if engine != Engine::Postgres {
             database.sql(&format!("ALTER USER {}@'%' REQUIRE X509", database.name));
         }
         for identify in [true, false] {
             let tls = trusting(&database.server().folder, identify);
             let rig = Rig::tuned(&database.url, "k", &database.rule(query, "shape = 'value'"), |origin| {
-                origin.tls = tls
+                origin.database.as_mut().unwrap().tls = tls
             });
             assert_eq!(rig.load("k").await == Ok(Some("1".into())), identify, "{engine:?}");
         }
@@ -126,17 +126,41 @@ async fn a_database_gets_the_client_certificate() {
 }
 
 #[tokio::test]
-async fn a_bad_url_is_refused_without_its_password() {
-    let cases = [
-        ("postgres://app:hunter2@db/x?sslmode=verify", "unknown sslmode `verify`"),
-        ("postgres://app:hunter2@db/x?colour=red", "colour"),
-        ("mysql://app:hunter2@db/x?colour=red", "unknown parameter `colour`"),
-        ("mysql://app:hunter2@db/x?ssl-cert=a.pem", "together"),
-        ("mysql://app:hunter2@db/x?ssl-ca=/no/ca.pem", "/no/ca.pem"),
-    ];
-    for (url, named) in cases {
-        let config = parse(&format!("[origins.o]\nurl = '{url}'"));
-        let error = Origin::new(&config.origins[0], &Metrics::new()).err().unwrap().to_string();
-        assert!(error.contains(named) && !error.contains("hunter2"), "{error}");
+async fn a_database_may_have_the_version_1_certificates_of_its_manual() {
+    for engine in Engine::servers() {
+        let database = Server::start(engine, true).create_database();
+        let (server, authority) = (database.server(), Authority::new());
+        let file = |name: &str| server.folder.join(name).display().to_string();
+        server.stop();
+        authority.write(&server.folder);
+        for name in ["server", "client"] {
+            authority.issue_version_1(named("localhost")).write(&server.folder, name);
+        }
+        server.resume();
+        let by_name = database.url.replace("127.0.0.1", "localhost");
+        let (ca, identity) =
+            (file("ca.pem"), format!("sslcert={}&sslkey={}", file("client.pem"), file("client.key")));
+        for url in [
+            database.url.clone(),
+            format!("{}?sslmode=require", database.url),
+            format!("{}?sslmode=verify-ca&sslrootcert={ca}", database.url),
+            format!("{by_name}?sslmode=verify-full&sslrootcert={ca}&{identity}"),
+        ] {
+            assert_eq!(encrypted(engine, &url).await, Ok(true), "{url}");
+        }
+        let misnamed = encrypted(engine, &format!("{}?sslrootcert={ca}", database.url)).await;
+        assert_has(&misnamed.unwrap_err(), "not valid for this host");
     }
+}
+
+#[tokio::test]
+async fn prefer_falls_back_when_postgres_lets_in_only_plain_connections() {
+    let database = Server::start(Engine::Postgres, true).create_database();
+    database.server().stop();
+    let rules = "local all all trust\nhostnossl all all 127.0.0.1/32 scram-sha-256\n";
+    std::fs::write(database.server().folder.join("data/pg_hba.conf"), rules).unwrap();
+    database.server().resume();
+    assert_eq!(encrypted(Engine::Postgres, &database.url).await, Ok(false));
+    let required = encrypted(Engine::Postgres, &format!("{}?sslmode=require", database.url)).await;
+    assert_has(&required.unwrap_err(), "no pg_hba.conf entry");
 }
