@@ -18,4 +18,4 @@ pub use model::*;
 pub use pattern::{Capture, CaptureKind, Pattern};
 pub use secret::Secret;
 pub use template::{Part, Template};
-pub use tls::{TlsError, root_store};
+pub use tls::TlsError;

@@ -139,7 +139,7 @@ pub struct Log {
 pub struct Origin {
     pub name: String,
     pub kind: OriginKind,
-    /// May hold a password. For SQLite, the file's path.
+    /// May hold a password. For SQLite it is the file's path, and other databases are reached through `database`.
     pub url: Secret,
     /// Present for PostgreSQL and MySQL.
     pub database: Option<Database>,
@@ -232,12 +232,6 @@ pub enum ChannelBinding {
 pub struct Changes {
     /// The origin's, with `changes.url` and its credentials applied.
     pub database: Option<Database>,
-    /// Replaces the origin's URL, for an origin that is a pooler or a replica.
-    pub url: Option<Secret>,
-    /// Replaces the user in the URL.
-    pub username: Option<String>,
-    /// Replaces the password in the URL. It is not percent-encoded.
-    pub password: Option<Secret>,
     /// PostgreSQL's replication slot.
     pub slot: String,
     /// PostgreSQL's publication.

@@ -36,8 +36,8 @@ pub fn read(name: &Spanned<String>, origin: &keys::Origin, context: &Context) ->
         OriginKind::Http => (read_http(&origin.url, login)?, None),
         OriginKind::Sqlite => (read_sqlite(&origin.url, &scheme, context)?, None),
         OriginKind::Postgres | OriginKind::Mysql => {
-            let database = with_login(read_database(&origin.url, &tls, context)?.database, login.clone());
-            (driver_url(&origin.url, scheme.kind, login)?, Some(database))
+            let database = with_login(read_database(&origin.url, &tls, context)?.database, login);
+            (origin.url.to_string(), Some(database))
         }
     };
     let changes = read_changes(origin, database.as_ref(), &tls, context)?;
@@ -123,12 +123,6 @@ fn with_login(database: Database, login: Login) -> Database {
     }
 }
 
-fn driver_url(value: &Setting<String>, kind: OriginKind, login: Login) -> Result<String, Fault> {
-    let url = Url::split(value).map_err(|cause| value.fault(cause))?;
-    let scheme = if kind == OriginKind::Postgres { "postgres" } else { "mysql" }.to_owned();
-    Ok(Url { scheme, login: login.or(url.login), ..url }.join())
-}
-
 fn read_sqlite(value: &Setting<String>, scheme: &Scheme, context: &Context) -> Result<String, Fault> {
     let (path, query) = scheme.rest.split_once('?').unwrap_or((scheme.rest, ""));
     // SQLAlchemy, which alone names a driver, writes a relative path after three slashes.
@@ -201,9 +195,6 @@ fn read_changes(
         _ => loads.cloned(),
     };
     Ok(Changes {
-        url: changes.url.as_ref().map(|url| Secret::new(url.as_str())),
-        username: login.username.clone(),
-        password: login.password.clone().map(Secret::new),
         database: database.map(|database| with_login(database, login)),
         slot: changes.slot.to_string(),
         publication: changes.publication.to_string(),

@@ -51,7 +51,7 @@ impl<'a> Url<'a> {
         Ok(Self { scheme: scheme.to_lowercase(), login, authority, rest })
     }
 
-    /// The URL with its credentials fully encoded, which every driver reads alike.
+    /// The URL with its credentials fully encoded.
     pub fn join(&self) -> String {
         let encode = |text: &String| utf8_percent_encode(text, RESERVED).to_string();
         let username = self.login.username.as_ref().map(encode).unwrap_or_default();

@@ -110,7 +110,7 @@ fn files_are_found_beside_the_configuration() {
     let Loaded { config, warnings, .. } = Config::load(&folder.path().join("herdgate.toml")).unwrap();
     assert_eq!((config.redis.credentials.unwrap().password.expose(), warnings.len()), (" s3 ", 0));
     assert_eq!(Path::new(config.origins[0].url.expose()), folder.path().join("a.db"));
-    assert_eq!(config.origins[1].url.expose(), "mysql://u:%20s3%20@h");
+    assert_eq!(super::pasted::summary(config.origins[1].database.as_ref().unwrap()), "u: s3  h:3306 ");
 
     write("utf16.toml", b"\xff\xfew\0");
     assert!(
@@ -193,19 +193,12 @@ fn credentials_come_from_keys_and_else_from_the_url() {
 }
 
 #[test]
-fn origin_urls() {
-    use OriginKind::{Http, Mysql, Postgres, Sqlite};
+fn http_and_sqlite_urls() {
+    use OriginKind::{Http, Sqlite};
     for (lines, kind, url) in [
         ("url = 'HTTPS://h/v1?k=${ENCODED}'", Http, "https://h/v1?k=a%40b"),
         ("url = 'http://h:${N}/@me'", Http, "http://h:8/@me"),
-        ("url = 'postgresql://u@a:1,b/d?sslmode=require'", Postgres, "postgres://u@a:1,b/d?sslmode=require"),
-        ("url = 'postgres:///d?host=/run/pg&user=a@b'", Postgres, "postgres:///d?host=/run/pg&user=a@b"),
-        (
-            "url = 'mariadb://u:${SECRET}@h/d'",
-            Mysql,
-            "mysql://u:hunter2%20%40%2F%3F%23%22%5C%3A%25%C3%A9@h/d",
-        ),
-        ("url = 'mysql://u@h/d'\npassword = '%41'", Mysql, "mysql://u:%2541@h/d"),
+        ("url = 'http://u@h'\npassword = '%41'", Http, "http://u:%2541@h"),
         ("url = 'sqlite://data/a b.db'", Sqlite, "/etc/hg/data/a b.db"),
         ("url = 'sqlite:///var/a.db'", Sqlite, "/var/a.db"),
     ] {
