@@ -112,7 +112,7 @@ impl ListenerTls {
     }
 }
 
-pub fn root_store(authorities: Vec<CertificateDer<'static>>) -> RootCertStore {
+fn root_store(authorities: Vec<CertificateDer<'static>>) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(authorities);
     roots
