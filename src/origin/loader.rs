@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use tracing::{Instrument, info, info_span, warn};
+use tracing::{Instrument, error_span, info, warn};
 
 use super::backend::Origin;
 use super::batch::Batcher;
@@ -77,7 +77,8 @@ impl Loader {
         let (asked, trace) = (Instant::now(), TraceId::random());
         let shown = logs_keys().then(|| String::from_utf8_lossy(&key[..key.len().min(MAX_LOGGED_KEY)]));
         let origin = &self.origin.config().name;
-        let span = info_span!("load", rule = self.rule, origin, key = shown.as_deref(), trace_id = %trace);
+        // A span is left out below its level, and a failure must show these fields at any level.
+        let span = error_span!("load", rule = self.rule, origin, key = shown.as_deref(), trace_id = %trace);
         let load = async {
             let result = self.fetch(key, urgency, asked, trace).await;
             self.report(&result, asked.elapsed());

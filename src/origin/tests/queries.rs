@@ -39,7 +39,7 @@ async fn a_capture_matches_only_what_it_spells() {
         assert_eq!(by("k:<name>", "name").load("k:x' OR '1'='1").await, Ok(None));
         assert_eq!(by("k:<name:int>", "name").value("k:7").await, "2", "{engine:?}");
         assert_eq!(by("k:<id>", "id").value("k:1").await, "1");
-        for key in ["k:1abc", "k:1'x", &format!("k:1{}", "茶".repeat(200))] {
+        for key in ["k:1abc", "k:1'x", "k:1😀", &format!("k:1{}", "茶".repeat(200))] {
             assert_eq!(by("k:<id>", "id").load(key).await, Ok(None), "{engine:?} {key}");
         }
         for key in ["k:3000000000", "k:18446744073709551615", "k:-9223372036854775808"] {
@@ -135,9 +135,9 @@ async fn a_large_result_is_refused_before_its_end() {
     let endless = [
         "SELECT generate_series(1, ?::bigint) AS n",
         match Engine::mysql_or_mariadb() {
+            // It computes a recursive query whole before it sends a row.
             Engine::Mysql => {
-                "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 999) \
-                SELECT a.n FROM s a, s b, s c, s d WHERE a.n * POW(9, b.n + c.n + d.n > 3) <= ?"
+                "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < LEAST(?, 999)) SELECT n FROM s"
             }
             _ => "SELECT seq AS n FROM seq_1_to_1000000000000 WHERE seq <= ?",
         },

@@ -111,3 +111,19 @@ fn redis_may_have_a_self_signed_certificate() {
         assert_eq!(proxy.allow("verify").call("GET k"), bulk("v"));
     }
 }
+
+#[test]
+fn a_databases_new_ca_is_taken_up_when_its_file_changes() {
+    let (redis, database, in_use) = (Redis::start(), Database::new(Engine::Postgres), Certificates::new());
+    let config = format!(
+        "origins.db = {{ url = '{}', tls.ca_file = '{}', timeout = '30s', breaker_failures = 0 }}
+         rules = [{{ name = 'n', pattern = 'n:<n:int>', origin = 'db', ttl = '1h', shape = 'value', query = 'SELECT $1::int' }}]",
+        database.url,
+        in_use.path("ca.pem")
+    );
+    let proxy = Proxy::start(&redis.url(), &config);
+    assert!(proxy.allow("a load failed").call("GET n:1").error().contains("invalid peer certificate"));
+    std::fs::copy(database.server().folder.join("ca.pem"), in_use.path("new.pem")).unwrap();
+    std::fs::rename(in_use.path("new.pem"), in_use.path("ca.pem")).unwrap();
+    eventually("a load succeeds", || proxy.call("GET n:2") == bulk("2"));
+}

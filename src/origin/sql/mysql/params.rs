@@ -84,6 +84,10 @@ fn text(value: &Value) -> Option<&str> {
     }
 }
 
+/// Only the ASCII beginning of `text` is compared, since servers quote other characters as `?` or as `\x` escapes.
 fn quotes(message: &str, text: &str) -> bool {
-    message.contains(&format!("'{text}'").chars().take(QUOTED_CHARS).collect::<String>())
+    let quoted: String = format!("'{text}'").chars().take(QUOTED_CHARS).collect();
+    let (ascii, rest) = quoted.split_at(quoted.find(|c: char| !c.is_ascii()).unwrap_or(quoted.len()));
+    let goes_on_alike = |after: &str| after.starts_with(|c: char| !c.is_ascii() || c == '?' || c == '\\');
+    message.split(ascii).skip(1).any(|after| rest.is_empty() || goes_on_alike(after))
 }
