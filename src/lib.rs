@@ -14,6 +14,7 @@ mod session;
 mod telemetry;
 mod topology;
 mod upstream;
+mod worker;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -44,6 +44,16 @@ pub enum Family {
     Shards,
 }
 
+/// The common writes that answer with a status or a number.
+#[rustfmt::skip]
+pub(super) const SHORT_REPLY: &[&str] = &[
+    "set", "setex", "psetex", "setnx", "mset", "msetnx", "append", "setrange", "setbit", "incr", "incrby",
+    "incrbyfloat", "decr", "decrby", "del", "unlink", "expire", "pexpire", "expireat", "pexpireat", "persist", "rename",
+    "renamenx", "hset", "hmset", "hsetnx", "hdel", "hincrby", "hincrbyfloat", "lpush", "rpush", "lpushx", "rpushx",
+    "linsert", "lset", "lrem", "ltrim", "sadd", "srem", "smove", "zadd", "zincrby", "zrem", "zremrangebyscore",
+    "zremrangebyrank", "zremrangebylex", "pfadd", "geoadd", "xadd", "xack", "xdel", "xtrim",
+];
+
 pub(super) const SPECIAL: &[(&str, Kind)] = &[
     ("get", Kind::Get),
     ("mget", Kind::Mget),

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::keys::{Begin, Extent, KeySpec};
-use super::kind::{Kind, SPECIAL};
+use super::kind::{Kind, SHORT_REPLY, SPECIAL};
 use crate::resp::Request;
 
 /// Longer than the name of any command of Redis or its modules.
@@ -16,6 +16,7 @@ pub struct Command {
     pub kind: Kind,
     /// Whether any key may be written.
     pub writes: bool,
+    short_reply: bool,
     arity: i64,
     pub(super) specs: Vec<KeySpec>,
     children: HashMap<Box<[u8]>, Command>,
@@ -29,7 +30,8 @@ impl Command {
         }
         let kind = SPECIAL.iter().find(|special| special.0 == name).map_or(kind, |special| special.1);
         let writes = specs.iter().any(|spec| spec.writes);
-        Self { name: name.to_owned(), kind, writes, arity, specs, children: HashMap::default() }
+        let short_reply = SHORT_REPLY.contains(&name);
+        Self { name: name.to_owned(), kind, writes, short_reply, arity, specs, children: HashMap::default() }
     }
 
     pub fn keys<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a [u8]> {
@@ -44,6 +46,16 @@ impl Command {
     fn keys_of<'a>(&'a self, request: &'a Request, written: bool) -> impl Iterator<Item = &'a [u8]> {
         let specs = self.specs.iter().filter(move |spec| spec.writes || !written);
         specs.flat_map(|spec| spec.positions(request)).map(|index| request.arg(index))
+    }
+
+    /// Whether this is a write whose reply is a few bytes long, whatever its keys hold.
+    #[inline]
+    pub fn has_short_reply(&self, request: &Request) -> bool {
+        // With the option GET, SET returns the old value.
+        self.short_reply
+            && !(request.len() > 3
+                && self.name == "set"
+                && (3..request.len()).any(|at| request.arg_is(at, "get")))
     }
 
     /// Whether the request has a number of arguments that the command takes.

@@ -39,6 +39,13 @@ pub fn is_error(frame: &[u8]) -> bool {
     matches!(frame.first(), Some(b'-' | b'!'))
 }
 
+/// The length that an array declares, and the bytes that follow its header. The rest of it need not have come.
+pub fn array_header(start: &[u8]) -> Option<(usize, &[u8])> {
+    let end = memchr::memchr(b'\n', start)?;
+    let length = super::integer(start[..end].strip_prefix(b"*")?.strip_suffix(b"\r")?)?;
+    Some((length.try_into().ok()?, &start[end + 1..]))
+}
+
 #[inline]
 fn after_line(frame: &[u8]) -> &[u8] {
     frame.iter().position(|&byte| byte == b'\n').map_or(&[], |end| &frame[end + 1..])

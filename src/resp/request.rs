@@ -1,7 +1,7 @@
 //! Finds the end and the arguments of a client's request, resuming where the last call stopped.
 //!
 //! It accepts exactly what Redis accepts: a request that the two read differently would put the replies of a
-//! shared link out of step.
+//! shared connection out of step.
 
 use std::ops::Range;
 
@@ -72,7 +72,7 @@ pub struct Request<'a> {
     /// False if a terminator was not CRLF, which Redis overlooks and Valkey refuses.
     pub regular: bool,
     inline: bool,
-    args: &'a [Range<usize>],
+    args: &'a [Range<u32>],
 }
 
 impl<'a> Request<'a> {
@@ -83,18 +83,18 @@ impl<'a> Request<'a> {
     /// The argument at `index`, where 0 is the command's name; empty if there is none.
     #[inline]
     pub fn arg(&self, index: usize) -> &'a [u8] {
-        self.args.get(index).map_or(&[], |range| &self.bytes[range.clone()])
+        self.args.get(index).map_or(&[], |range| &self.bytes[range.start as usize..range.end as usize])
     }
 
     pub fn args(&self) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
         let bytes = self.bytes;
-        self.args.iter().map(move |range| &bytes[range.clone()])
+        self.args.iter().map(move |range| &bytes[range.start as usize..range.end as usize])
     }
 
     /// How many bytes of the input reach to the end of the command's name. `None` for an inline command.
     #[inline]
     pub fn header_len(&self) -> Option<usize> {
-        (!self.inline).then(|| self.args[0].end)
+        (!self.inline).then(|| self.args[0].end as usize)
     }
 
     pub fn arg_is(&self, index: usize, word: &str) -> bool {
@@ -112,7 +112,8 @@ pub struct RequestParser {
     count: usize,
     longest: usize,
     irregular: bool,
-    args: Vec<Range<usize>>,
+    /// 32 bits halve what a request with a million keys costs.
+    args: Vec<Range<u32>>,
     rewritten: Vec<u8>,
 }
 
@@ -153,12 +154,12 @@ impl RequestParser {
                 length.filter(|&length| length <= limits.bulk).ok_or(ProtocolError::InvalidLength)?;
             self.longest = self.longest.max(length);
             let end = start + length;
-            if end + 2 > limits.request {
+            if end + 2 > limits.request.min(u32::MAX as usize) {
                 return Err(ProtocolError::RequestTooBig);
             }
             let Some(terminator) = input.get(end..end + 2) else { return Ok(Parsed::Incomplete) };
             self.irregular |= terminator != b"\r\n";
-            self.args.push(start..end);
+            self.args.push(start as u32..end as u32);
             self.at = end + 2;
         }
         let inline = !self.rewritten.is_empty();
@@ -251,7 +252,7 @@ impl RequestParser {
         for arg in &args {
             encode::bulk(&mut self.rewritten, arg);
             let end = self.rewritten.len() - 2;
-            self.args.push(end - arg.len()..end);
+            self.args.push((end - arg.len()) as u32..end as u32);
         }
         Ok(Parsed::Request(Request {
             bytes: &self.rewritten,

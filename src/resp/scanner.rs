@@ -16,6 +16,8 @@ pub struct Scanned {
     pub bytes: usize,
     /// Frames that ended within `bytes`.
     pub frames: u32,
+    /// Where the last of those frames ended.
+    pub whole: usize,
 }
 
 impl Scanner {
@@ -27,7 +29,7 @@ impl Scanner {
     /// the first frame.
     #[inline]
     pub fn scan(&mut self, input: &[u8], most: u32) -> Scanned {
-        let (mut at, mut frames) = (0, 0);
+        let (mut at, mut frames, mut whole) = (0, 0, 0);
         while at < input.len() && frames < most {
             if self.body == 0 {
                 let (kind, number) = match self.line.take() {
@@ -70,10 +72,12 @@ impl Scanner {
             self.body -= passed;
             if self.body == 0 {
                 self.values -= 1;
-                frames += u32::from(self.values == 0);
+                if self.values == 0 {
+                    (frames, whole) = (frames + 1, at);
+                }
             }
         }
-        Scanned { bytes: at, frames }
+        Scanned { bytes: at, frames, whole }
     }
 }
 

@@ -14,8 +14,8 @@ use tracing::{debug, warn};
 
 use super::listener::Listener;
 use crate::config::{self, Listen, ListenerTls, TlsError};
-use crate::session::{Newcomer, Shared, WorkerHandle};
 use crate::upstream::{Buffer, Socket, Stream, tune};
+use crate::worker::{Newcomer, Shared, WorkerHandle};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// When the process is out of files, `accept` fails at once each time. This pause keeps that from filling a core.
@@ -114,7 +114,7 @@ impl Acceptor {
         permit: OwnedSemaphorePermit,
     ) -> io::Result<()> {
         let worker = &self.workers[self.next_worker.fetch_add(1, Ordering::Relaxed) % self.workers.len()];
-        worker.serve(Newcomer { socket: Socket::new(stream)?, guarded: needs_password, permit });
+        worker.serve(Newcomer { socket: Socket::new(stream)?, needs_password, permit });
         self.shared.metrics.clients_accepted.inc();
         Ok(())
     }

@@ -24,9 +24,9 @@ pub use watched_files::WatchedFiles;
 
 use crate::cache::{Cache, RulesError};
 use crate::config::{Config, ConfigError, Listen, Loaded, TlsError};
-use crate::session::{Shared, WorkerHandle};
 use crate::telemetry::Metrics;
 use crate::topology::Topology;
+use crate::worker::{Shared, WorkerHandle};
 use acceptor::Acceptor;
 use listener::Listener;
 use watched_files::read_regular_file;

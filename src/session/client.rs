@@ -1,111 +1,304 @@
-//! All that is kept for one client.
+//! One client from its arrival to its closing. Bytes or an event, and the time, go in; actions come out.
 
-use std::collections::BTreeSet;
+use std::mem;
+use std::time::Instant;
 
-use smallvec::SmallVec;
-use tokio::sync::OwnedSemaphorePermit;
+use tracing::{debug, warn};
 
-use super::cluster;
-use super::replies::Replies;
-use super::routes::Route;
-use super::state::State;
-use crate::resp::RequestParser;
-use crate::upstream::{Buffer, Socket};
+use super::arena::ConnectionId;
+use super::context::Context;
+use super::exchange::Exchange;
+use super::gate::{Gate, Reading};
+use super::messages::{Event, Loss};
+use super::opening::{Attempt, Opening, Peer};
+use crate::command::Command;
+use crate::resp::{Parsed, RequestParser};
+use crate::upstream::Buffer;
 
-/// An accepted connection on its way to a worker.
-pub struct Newcomer {
-    pub socket: Socket,
-    /// It is served only if Redis asks it for a password.
-    pub guarded: bool,
-    /// Its place among `limits.max_clients`.
-    pub permit: OwnedSemaphorePermit,
+enum Phase {
+    Opening(Opening),
+    Serving(Box<Exchange>),
+    /// The client is to be closed at once, whatever it is owed.
+    Over,
 }
 
-/// Why the next request may not be looked at yet.
+/// Why no more requests are taken from a client.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Hold {
-    None,
-    /// Until Redis has answered all requests.
-    Quiet,
-    /// Until this slot's reply has come, since it changes what later requests mean.
-    Reply(u64),
-    /// Until news comes.
-    Errand,
-    /// For good: the client is being closed.
-    Closed,
+pub enum InputEnd {
+    /// It has closed its socket, or at least the half that it sends on.
+    Left,
+    /// The proxy is stopping.
+    Drain,
 }
 
-/// What has been found out for the next request alone.
-#[derive(Default)]
-pub struct Findings {
-    pub unauthenticated: bool,
-    /// It is not sent; this is its reply.
-    pub refusal: Option<Vec<u8>>,
+pub struct Session {
+    phase: Phase,
+    input: Buffer,
+    parser: RequestParser,
+    /// A request waits at the start of `input`.
+    waiting: bool,
+    end: Option<InputEnd>,
+    reading: Reading,
+    /// The client has sent something since the last tick.
+    active: bool,
+    /// What `Memory` has been told that this session holds.
+    counted: usize,
 }
 
-pub struct Client {
-    pub socket: Socket,
-    pub guarded: bool,
-    pub input: Buffer,
-    pub parser: RequestParser,
-    pub state: State,
-    pub replies: Replies,
-    /// One for each node in use. The first has the home connection that takes keyless commands.
-    pub routes: SmallVec<[Route; 1]>,
-    /// Requests that Redis has not answered, on all routes.
-    pub outstanding: u32,
-    pub cluster: cluster::Progress,
-    pub hold: Hold,
-    pub findings: Findings,
-    /// Redis was looked for afresh since this input came.
-    pub surveyed: bool,
-    /// Bytes of input whose writes have had their leases revoked.
-    pub revoked: usize,
-    /// The last slot that is not a read of a matching key. The near cache answers only once that is done.
-    pub last_other: u64,
-    /// Loads not yet asked for, by slot and part, and the number under way.
-    pub unstarted: BTreeSet<(u64, usize)>,
-    pub loading: usize,
-    /// A whole request waits in `input`.
-    pub stalled: bool,
-    /// No more input comes; and no one reads the replies.
-    pub eof: bool,
-    pub gone: bool,
-    /// Listed in `Hub::ready_clients`.
-    pub ready: bool,
-    /// It sent a request since the last sweep.
-    pub active: bool,
-    /// Sweeps for which it has had a full backlog and read nothing.
-    pub stuck: u8,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Client {
-    pub fn new(newcomer: Newcomer) -> Self {
+impl Session {
+    pub fn new(peer: Peer, now: Instant) -> Self {
         Self {
-            socket: newcomer.socket,
-            guarded: newcomer.guarded,
+            phase: Phase::Opening(Opening::new(peer, now)),
             input: Buffer::default(),
             parser: RequestParser::default(),
-            state: State::default(),
-            replies: Replies::default(),
-            routes: SmallVec::new(),
-            outstanding: 0,
-            cluster: cluster::Progress::default(),
-            hold: Hold::None,
-            findings: Findings::default(),
-            surveyed: false,
-            revoked: 0,
-            last_other: 0,
-            unstarted: BTreeSet::new(),
-            loading: 0,
-            stalled: false,
-            eof: false,
-            gone: false,
-            ready: false,
+            waiting: false,
+            end: None,
+            reading: Reading::KeepsUp,
             active: false,
-            stuck: 0,
-            _permit: newcomer.permit,
+            counted: 0,
+        }
+    }
+
+    #[inline]
+    pub fn exchange(&self) -> Option<&Exchange> {
+        if let Phase::Serving(exchange) = &self.phase { Some(exchange) } else { None }
+    }
+
+    #[inline]
+    pub fn exchange_mut(&mut self) -> Option<&mut Exchange> {
+        if let Phase::Serving(exchange) = &mut self.phase { Some(exchange) } else { None }
+    }
+
+    /// Dials Redis, if the client has no connection yet.
+    pub fn open(&mut self, cx: &mut Context) {
+        if let Phase::Opening(opening) = &mut self.phase
+            && opening.attempt(self.input.bytes(), cx) == Attempt::GivenUp
+        {
+            self.phase = Phase::Over;
+        }
+    }
+
+    /// Notes that one of the client's own connections has opened.
+    pub fn connected(&mut self) {
+        if let Phase::Opening(opening) = &mut self.phase
+            && let Some(router) = opening.take_router()
+        {
+            self.phase = Phase::Serving(Box::new(Exchange::new(router, opening.needs_password())));
+        }
+    }
+
+    /// Notes that a connection has ended. `expected` says that the proxy had told Redis of the client's leaving.
+    pub fn lost(&mut self, connection: ConnectionId, loss: &Loss, expected: bool, cx: &mut Context) {
+        match (&mut self.phase, loss) {
+            (Phase::Opening(_), Loss::Refused(last_words)) => {
+                self.connected();
+                self.exchange_mut().into_iter().for_each(|exchange| exchange.close_with(last_words));
+            }
+            (Phase::Opening(opening), _) => {
+                if opening.failed(self.input.bytes(), cx) == Attempt::GivenUp {
+                    self.phase = Phase::Over;
+                }
+            }
+            (Phase::Serving(exchange), _) if expected => exchange.abandon(),
+            (Phase::Serving(exchange), _) => exchange.lost(connection, loss, cx),
+            (Phase::Over, _) => {}
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, cx: &mut Context) {
+        match self.exchange_mut() {
+            Some(exchange) => exchange.handle(event, cx),
+            None => self.open(cx),
+        }
+    }
+
+    /// Whether more input should be read from the client.
+    #[inline]
+    pub fn wants_input(&self, cx: &Context) -> bool {
+        let max_backlog = cx.view.limits.max_backlog;
+        let (most, congested) = match self.exchange() {
+            Some(exchange) => (
+                exchange.gate().read_ahead(self.reading, exchange.is_blocked(), max_backlog),
+                exchange.pipeline().is_congested(cx),
+            ),
+            None => (Gate::default().read_ahead(Reading::KeepsUp, false, max_backlog), false),
+        };
+        self.end.is_none() && !congested && !(self.waiting && self.input.len() >= most)
+    }
+
+    /// Takes bytes from the client.
+    #[inline]
+    pub fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
+        self.active = true;
+        if let Phase::Serving(exchange) = &mut self.phase {
+            exchange.note_input();
+            if self.input.is_empty() {
+                exchange.gate_mut().note_progress();
+                let used = self.dispatch(bytes, cx);
+                self.input.push(&bytes[used..]);
+                return self.advance(cx);
+            }
+        }
+        self.input.push(bytes);
+        self.waiting = true;
+        self.resume(cx);
+    }
+
+    pub fn end_input(&mut self, end: InputEnd) {
+        self.end = Some(end);
+        self.exchange_mut().into_iter().for_each(|exchange| exchange.gate_mut().note_progress());
+    }
+
+    /// Does all that has become possible.
+    #[inline]
+    pub fn resume(&mut self, cx: &mut Context) {
+        self.advance(cx);
+        // A request that a Cluster's router answers by itself may be all that the next one waits for.
+        while self.waiting && self.exchange().is_some() {
+            let mut input = mem::take(&mut self.input);
+            let used = self.dispatch(input.bytes(), cx);
+            input.consume(used);
+            self.input = input;
+            self.advance(cx);
+            if used == 0 {
+                break;
+            }
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, cx: &mut Context) {
+        if let Phase::Serving(exchange) = &mut self.phase {
+            exchange.advance(cx);
+        }
+    }
+
+    /// Dispatches the requests at the start of `input`, and says how many bytes they took.
+    #[inline]
+    fn dispatch(&mut self, input: &[u8], cx: &mut Context) -> usize {
+        let Phase::Serving(exchange) = &mut self.phase else { return 0 };
+        let (commands, limits, parser) = (cx.view.map.commands(), cx.view.request_limits(), &mut self.parser);
+        // Pipelines tend to repeat one command, so its lookup is remembered with the bytes up to the end of its name.
+        let mut last: (&[u8], Option<&Command>) = (&[], None);
+        let mut used = 0;
+        self.waiting = false;
+        while used < input.len() && exchange.gate().is_open() {
+            let rest = &input[used..];
+            if exchange.needs_admission() {
+                // This is only for its effect on the parser. An error comes again below.
+                let _ = parser.parse(rest, limits);
+                if let Err(wait) = exchange.admit(parser, cx) {
+                    exchange.gate_mut().wait(wait);
+                    break;
+                }
+            }
+            used += match parser.parse(rest, limits) {
+                Ok(Parsed::Request(request)) => {
+                    let command = match last {
+                        (header, Some(command)) if rest.starts_with(header) => command,
+                        _ => commands.named(request.arg(0)),
+                    };
+                    last =
+                        request.header_len().map_or((&[], None), |length| (&rest[..length], Some(command)));
+                    if let Err(wait) =
+                        exchange.dispatch(command.resolve(&request), &request, &rest[request.consumed..], cx)
+                    {
+                        exchange.gate_mut().wait(wait);
+                        break;
+                    }
+                    cx.common.traffic.requests += 1;
+                    request.consumed
+                }
+                Ok(Parsed::Nothing(consumed)) => consumed,
+                Ok(Parsed::Incomplete) => return used,
+                Err(error) => {
+                    exchange.close_with(&error.reply());
+                    break;
+                }
+            };
+            parser.reset();
+        }
+        if exchange.gate().is_closed() {
+            return input.len();
+        }
+        self.waiting = used < input.len();
+        used
+    }
+
+    /// Whether the client's taking replies may have made room for something that waits.
+    #[inline]
+    pub fn awaits_room(&self) -> bool {
+        self.waiting
+            || self.exchange().is_some_and(|exchange| {
+                exchange.awaits_cache() || !exchange.pipeline().is_idle() && !exchange.replies().is_empty()
+            })
+    }
+
+    /// Notes how writing to the client went. The result says whether it is done with.
+    #[inline]
+    pub fn written(&mut self, reading: Reading, cx: &mut Context) -> bool {
+        self.reading = reading;
+        if self.end.is_some() && !self.waiting && self.exchange().is_some_and(Exchange::is_blocked) {
+            self.tell_redis_of_leaving(cx);
+        }
+        match &self.phase {
+            Phase::Opening(_) => false,
+            Phase::Serving(exchange) => {
+                exchange.is_settled()
+                    && (exchange.gate().is_closed() || (self.end.is_some() && !self.waiting))
+            }
+            Phase::Over => true,
+        }
+    }
+
+    /// Tells `Memory` what the session holds now.
+    #[inline]
+    pub fn recount(&mut self, cx: &mut Context) {
+        let held = self.exchange().map_or(0, Exchange::held);
+        cx.common.memory.recount(mem::replace(&mut self.counted, held), held);
+    }
+
+    /// Does the housekeeping. The result says whether the session may have something to do now.
+    pub fn tick(&mut self, cx: &mut Context) -> bool {
+        let active = mem::take(&mut self.active);
+        if !active {
+            self.input.release();
+        }
+        let Phase::Serving(exchange) = &mut self.phase else { return false };
+        exchange.tick(active, cx);
+        let (gate, blocked) = (exchange.gate(), exchange.is_blocked());
+        let left = self.end == Some(InputEnd::Left) && !exchange.awaits_cache();
+        let backlog_full = self.waiting && self.input.len() >= cx.view.limits.max_backlog;
+        let busy = self.waiting || !exchange.is_settled() || gate.is_closed();
+        if gate.is_hopeless() && backlog_full && (blocked || self.reading == Reading::Behind) {
+            warn!(
+                "closed a client that sent more than limits.max_backlog while it read no replies or was blocked"
+            );
+            self.close(cx);
+        } else if gate.is_hopeless() && left {
+            debug!("gave up on the replies for a client that had left");
+            self.close(cx);
+        } else if (self.end.is_some() && blocked)
+            || (left && gate.is_stalled() && !self.waiting && exchange.replies().is_empty())
+        {
+            self.tell_redis_of_leaving(cx);
+        }
+        busy
+    }
+
+    /// Passes the end of the client's input on, so that a command that Redis holds takes nothing for a client that has
+    /// left. It is not done sooner, because Redis then drops the replies that it has not sent.
+    fn tell_redis_of_leaving(&self, cx: &mut Context) {
+        for own in self.exchange().into_iter().flat_map(Exchange::busy_connections) {
+            cx.common.connections.end_requests(own);
+        }
+    }
+
+    /// Lets go of all that the client has beyond this type.
+    pub fn close(&mut self, cx: &mut Context) {
+        self.connected();
+        if let Phase::Serving(exchange) = mem::replace(&mut self.phase, Phase::Over) {
+            exchange.close(cx);
         }
     }
 }

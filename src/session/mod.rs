@@ -1,32 +1,35 @@
 //! Serves clients: each one's state, where its requests go, and the order of its replies.
 //!
-//! A worker is one thread with one event loop. It never waits for anything but its sockets: whatever takes time
-//! (dialling, loading, revoking) runs on tokio and reports through the worker's mailbox.
+//! Nothing here does I/O or reads a clock. Bytes or an event, and the time, go into `Sessions`; bytes to write and
+//! actions come out. A worker supplies the sockets and carries out the actions.
 
 mod arena;
-mod arrivals;
 mod client;
-mod cluster;
-mod dispatch;
-mod effects;
-mod hub;
-mod lanes;
-mod loads;
-mod losses;
-mod mailbox;
-mod memo;
-mod pace;
-mod reads;
+mod connections;
+mod context;
+mod exchange;
+mod freshness;
+mod gate;
+mod intercept;
+mod keys;
+mod memory;
+mod messages;
+mod opening;
+mod permissions;
+mod pipeline;
+mod replication;
 mod replies;
-mod routes;
-#[cfg(target_os = "linux")]
-mod scheduling;
+mod router;
+mod sessions;
+mod sharing;
 mod state;
-mod sweep;
-mod turn;
-mod worker;
-mod writes;
 
-pub use client::Newcomer;
-pub use hub::Shared;
-pub use worker::WorkerHandle;
+pub use arena::{ClientId, ConnectionId, Id};
+pub use client::InputEnd;
+pub use context::{Now, View};
+pub use keys::Keys;
+pub use memory::Allowance;
+pub use messages::{Action, Event, Failure, FollowUp, Loss, Reader};
+pub use opening::Peer;
+pub use replies::Place;
+pub use sessions::{Sessions, TICK};

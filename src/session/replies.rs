@@ -1,275 +1,234 @@
-//! Puts a client's replies in the order of its requests, wherever they come from. Does no I/O.
+//! What is to be written to a client, in order. A place can be reserved for a reply that comes later.
 
 use std::collections::VecDeque;
 use std::mem;
 
-use smallvec::SmallVec;
+use bytes::{Buf, Bytes};
 
-use super::arena::Id;
-use super::cluster::Scatter;
-use super::effects::Effect;
-use super::loads::Loading;
-use super::reads::Read;
-use super::writes::Aftermath;
+use super::memory::{Allowance, LARGE};
+use crate::resp::encode;
 use crate::upstream::Buffer;
 
-/// With more than this waiting for a client, its further replies are left in Redis.
-pub const HIGH_WATER: usize = 256 * 1024;
+/// A reserved place among a client's replies. Later places compare greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place(u64);
 
-/// What is to be done with a reply.
-pub enum Task {
-    /// It is passed on.
-    Forward,
-    /// It holds values of matching keys, and is followed by the PTTLs that were asked for.
-    Read {
-        reads: SmallVec<[Read; 1]>,
-        array: bool,
-    },
-    Load(Box<Loading>),
-    Write(Box<Aftermath>),
-    Effect(Box<Effect>),
-    /// It confirms subscriptions.
-    Confirm,
-    /// It shows whether Redis takes the client for authenticated.
-    Probe,
-    /// Unless it is an error, this is sent in its place.
-    Replace(Vec<u8>),
-    /// There is none: the client is closed here.
-    Hangup,
+/// Its three runs of bytes are written one after the other.
+#[derive(Default)]
+struct Segment {
+    /// Nothing from here on can be written yet.
+    reserved: bool,
+    head: Vec<u8>,
+    /// Other clients may hold these bytes too.
+    body: Bytes,
+    tail: Vec<u8>,
 }
 
-/// The place of one reply, or of a run of replies from one connection.
-pub struct Slot {
-    pub task: Task,
-    /// Replies or loads still to come.
-    pub waiting: u32,
-    /// The connection that owes it, if just one does.
-    pub conn: Option<Id>,
-    pub scatter: Option<Box<Scatter>>,
-    /// The client has turned replies off.
-    pub muted: bool,
-    pub may_block: bool,
-    /// What has come ends within a reply.
-    pub torn: bool,
-    bytes: Vec<u8>,
-    /// Pushes that follow it.
-    pushes: Vec<u8>,
-    /// Its share of `Replies::held`.
-    held: usize,
-}
-
-impl Slot {
-    #[inline]
-    pub fn new(task: Task) -> Self {
-        let (bytes, pushes) = (Vec::new(), Vec::new());
-        Self {
-            task,
-            waiting: 1,
-            conn: None,
-            scatter: None,
-            muted: false,
-            may_block: false,
-            torn: false,
-            bytes,
-            pushes,
-            held: 0,
-        }
-    }
-
-    fn is_run(&self) -> bool {
-        matches!(self.task, Task::Forward) && self.scatter.is_none() && !self.muted && !self.may_block
+impl Segment {
+    /// A filled segment counts its own size too, or a million tiny replies would count for nothing.
+    fn private_len(&self) -> usize {
+        self.head.len() + self.tail.len() + if self.reserved { 0 } else { size_of::<Self>() }
     }
 }
 
+#[derive(Default)]
 pub struct Replies {
-    pub out: Buffer,
-    /// A `Hangup` was reached: nothing follows what is in `out`.
-    pub ended: bool,
-    slots: VecDeque<Slot>,
-    /// The number of the first slot.
+    /// The bytes that come before all segments. Usually there are no others.
+    ready: Buffer,
+    segments: VecDeque<Segment>,
+    /// The place of the first segment.
     first: u64,
-    /// Bytes that wait for an earlier reply.
-    held: usize,
-}
-
-impl Default for Replies {
-    fn default() -> Self {
-        Self { out: Buffer::default(), ended: false, slots: VecDeque::new(), first: 1, held: 0 }
-    }
+    /// The sizes of all segments: of their bodies, and of the rest.
+    shared_len: usize,
+    private_len: usize,
 }
 
 impl Replies {
-    pub fn len(&self) -> usize {
-        self.slots.len()
-    }
-
+    /// Whether all has been written, and no place is reserved.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
-    }
-
-    pub fn first_seq(&self) -> u64 {
-        self.first
-    }
-
-    pub fn last_seq(&self) -> u64 {
-        self.first + self.slots.len() as u64 - 1
-    }
-
-    pub fn front(&self) -> Option<&Slot> {
-        self.slots.front()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.iter()
+        self.ready.is_empty() && self.segments.is_empty()
     }
 
     #[inline]
-    pub fn slot(&mut self, seq: u64) -> Option<&mut Slot> {
-        self.slots.get_mut(seq.checked_sub(self.first)? as usize)
+    pub fn len(&self) -> usize {
+        self.private_len() + self.shared_len
     }
 
-    /// Whether nothing is to be sent before this slot's next bytes.
-    pub fn is_due(&self, seq: u64) -> bool {
-        seq == self.first && self.out.is_empty()
+    /// The bytes that are held for this client alone.
+    #[inline]
+    pub fn private_len(&self) -> usize {
+        self.ready.len() + self.private_len
     }
 
     #[inline]
-    pub fn is_behind(&self) -> bool {
-        self.out.len() + self.held > HIGH_WATER
+    pub fn has_room(&self, allowance: Allowance) -> bool {
+        let queued = self.segments.front().is_some_and(|front| front.reserved);
+        self.len() <= if queued { allowance.queued } else { allowance.unread }
     }
 
-    /// Whether more may be read from `conn`: there is room, or the next reply to be sent may be on it.
-    pub fn has_room_for(&self, conn: Id) -> bool {
-        let needed = |slot: &Slot| {
-            slot.conn == Some(conn) || slot.scatter.as_ref().is_some_and(|scatter| scatter.awaits(conn))
-        };
-        self.out.len() <= HIGH_WATER && (self.held <= HIGH_WATER || self.slots.front().is_none_or(needed))
+    /// Whether the client has taken nearly all that comes before this place.
+    pub fn is_next(&self, place: Place) -> bool {
+        place.0 == self.first && self.ready.len() <= LARGE
     }
 
     #[inline]
-    pub fn push(&mut self, slot: Slot) -> u64 {
-        self.slots.push_back(slot);
-        self.last_seq()
-    }
-
-    /// The slot for one more plain reply from `conn`.
-    #[inline]
-    pub fn extend_run(&mut self, conn: Id) -> u64 {
-        match self.slots.back_mut() {
-            Some(last) if last.conn == Some(conn) && last.is_run() && last.pushes.is_empty() => {
-                last.waiting += 1
+    pub fn push(&mut self, bytes: &[u8]) {
+        match self.segments.back_mut() {
+            None => self.ready.push(bytes),
+            Some(last) => {
+                last.tail.extend_from_slice(bytes);
+                self.private_len += bytes.len();
             }
-            _ => self.slots.push_back(Slot { conn: Some(conn), ..Slot::new(Task::Forward) }),
         }
-        self.last_seq()
     }
 
-    /// Adds a reply that the proxy gives by itself.
-    #[inline]
-    pub fn push_local(&mut self, bytes: &[u8]) {
-        match self.slots.back() {
-            None => return self.out.push(bytes),
-            Some(last) if last.waiting == 0 && last.is_run() && last.pushes.is_empty() => {}
-            Some(_) => self.slots.push_back(Slot { waiting: 0, ..Slot::new(Task::Forward) }),
+    /// Adds bytes without copying them, if they are large.
+    pub fn push_shared(&mut self, bytes: Bytes) {
+        if bytes.len() < LARGE {
+            return self.push(&bytes);
         }
-        self.write(self.last_seq(), bytes, 0);
+        let place = self.reserve();
+        self.edit(place, |segment| (segment.reserved, segment.body) = (false, bytes));
     }
 
-    /// Adds bytes to a slot, and counts `ended` of its replies as come.
-    #[inline]
-    pub fn write(&mut self, seq: u64, bytes: &[u8], ended: u32) {
-        let Some(slot) = seq.checked_sub(self.first).and_then(|index| self.slots.get_mut(index as usize))
-        else {
-            return;
-        };
-        slot.waiting -= ended;
-        if slot.muted {
-        } else if seq == self.first {
-            self.out.push(bytes);
-        } else {
-            slot.bytes.extend_from_slice(bytes);
-            slot.held += bytes.len();
-            self.held += bytes.len();
+    pub fn reserve(&mut self) -> Place {
+        self.segments.push_back(Segment { reserved: true, ..Segment::default() });
+        Place(self.first + self.segments.len() as u64 - 1)
+    }
+
+    /// Puts bytes in a reserved place.
+    pub fn fill(&mut self, place: Place, bytes: &[u8]) {
+        self.edit(place, |segment| (segment.reserved, segment.head) = (false, bytes.to_vec()));
+    }
+
+    /// Puts a value in a reserved place as a bulk string, followed by `after`.
+    pub fn fill_value(&mut self, place: Place, value: Bytes, after: &[u8]) {
+        self.edit(place, |segment| {
+            encode::header(&mut segment.head, b'$', value.len());
+            segment.tail.splice(..0, b"\r\n".iter().chain(after).copied());
+            (segment.reserved, segment.body) = (false, value);
+        });
+    }
+
+    /// Drops all that lies from the reserved place `start` up to the place `end`.
+    pub fn erase(&mut self, start: Place, end: Place) {
+        for place in (start.0..end.0).rev() {
+            self.edit(Place(place), |segment| {
+                *segment = Segment { reserved: place == start.0, ..Segment::default() }
+            });
         }
-        if seq == self.first && slot.waiting == 0 {
+    }
+
+    /// Drops a reserved place and all that follows it.
+    pub fn truncate(&mut self, place: Place) {
+        self.erase(place, Place(self.first + self.segments.len() as u64));
+        self.fill(place, b"");
+    }
+
+    /// The bytes to write next. More may follow once they are written.
+    #[inline]
+    pub fn unsent(&self) -> &[u8] {
+        match self.segments.front() {
+            Some(front) if self.ready.is_empty() && !front.reserved => &front.body,
+            _ => self.ready.bytes(),
+        }
+    }
+
+    /// Drops so many bytes from the start of what `unsent` gave.
+    #[inline]
+    pub fn sent(&mut self, count: usize) {
+        match self.segments.front_mut() {
+            Some(front) if self.ready.is_empty() => {
+                front.body.advance(count);
+                self.shared_len -= count;
+            }
+            _ => self.ready.consume(count),
+        }
+        // Thousands of clients must not each keep the room of their largest reply.
+        if self.ready.capacity() > 2 * LARGE {
+            self.ready.release();
+        }
+        if !self.segments.is_empty() {
             self.advance();
         }
     }
 
-    /// Counts memory that a slot holds in its task.
-    pub fn charge(&mut self, seq: u64, size: usize) {
-        if let Some(slot) = self.slot(seq) {
-            slot.held += size;
-            self.held += size;
-        }
+    /// Frees the room that an idle client does not need.
+    pub fn release(&mut self) {
+        self.ready.release();
+        self.segments.shrink_to_fit();
     }
 
-    /// Adds a push. It must not overtake the reply `after`, which it may invalidate, nor land within another reply.
-    pub fn push_after(&mut self, after: u64, bytes: &[u8]) {
-        if self.ended {
-            return;
-        }
-        let seq = match self.slots.front() {
-            Some(_) if after >= self.first => after,
-            Some(front) if front.torn || !front.pushes.is_empty() => self.first,
-            _ => return self.out.push(bytes),
-        };
-        match self.slot(seq) {
-            // The rest of its own connection's run comes after it.
-            Some(slot) if seq == after && slot.is_run() && !slot.torn && slot.pushes.is_empty() => {
-                self.write(seq, bytes, 0)
-            }
-            Some(slot) => {
-                slot.pushes.extend_from_slice(bytes);
-                self.charge(seq, bytes.len());
-            }
-            None => {}
-        }
+    fn edit(&mut self, place: Place, change: impl FnOnce(&mut Segment)) {
+        let index = place.0.checked_sub(self.first);
+        let Some(segment) = index.and_then(|index| self.segments.get_mut(index as usize)) else { return };
+        self.private_len -= segment.private_len();
+        self.shared_len -= segment.body.len();
+        change(segment);
+        self.private_len += segment.private_len();
+        self.shared_len += segment.body.len();
+        self.advance();
     }
 
-    /// Moves all that is in order to `out`. True if any slot was finished.
-    #[inline]
-    pub fn advance(&mut self) -> bool {
-        let before = self.first;
-        while let Some(slot) = self.slots.front_mut() {
-            if !slot.bytes.is_empty() {
-                slot.held -= slot.bytes.len();
-                self.held -= slot.bytes.len();
-                self.out.adopt(mem::take(&mut slot.bytes));
+    /// Joins filled segments to `ready`, so that one write takes many small replies. A large body is written apart.
+    fn advance(&mut self) {
+        while let Some(front) = self.segments.front_mut().filter(|front| !front.reserved) {
+            self.private_len -= front.head.len();
+            self.ready.adopt(mem::take(&mut front.head));
+            if front.body.len() >= LARGE || self.ready.len() > 4 * LARGE {
+                return;
             }
-            match &slot.task {
-                Task::Hangup => {
-                    self.first += self.slots.len() as u64;
-                    (self.ended, self.held) = (true, 0);
-                    self.slots.clear();
-                    break;
-                }
-                _ if slot.waiting > 0 => break,
-                // Waiters share one copy of a value until their turn.
-                Task::Load(_) if self.out.len() > HIGH_WATER => break,
-                Task::Load(loading) => loading.render(self.out.tail()),
-                _ => {}
-            }
-            if !slot.pushes.is_empty() {
-                self.out.push(&slot.pushes);
-            }
-            self.held -= slot.held;
-            self.slots.pop_front();
+            self.private_len -= front.private_len();
+            self.shared_len -= front.body.len();
+            self.ready.push(&front.body);
+            self.ready.adopt(mem::take(&mut front.tail));
+            self.segments.pop_front();
             self.first += 1;
         }
-        self.first > before
     }
+}
 
-    /// Closes the client in place of this reply, once those before it are sent.
-    pub fn hang_up_at(&mut self, seq: u64) {
-        if let Some(slot) = self.slot(seq) {
-            slot.task = Task::Hangup;
-            self.advance();
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(replies: &mut Replies) -> String {
+        let mut all = Vec::new();
+        while !replies.unsent().is_empty() {
+            let count = replies.unsent().len().min(5000);
+            all.extend_from_slice(&replies.unsent()[..count]);
+            replies.sent(count);
         }
+        String::from_utf8(all).unwrap().replace("\r\n", " ")
     }
 
-    pub fn release(&mut self) {
-        self.out.release();
-        self.slots.shrink_to_fit();
+    #[test]
+    fn nothing_passes_a_reserved_place() {
+        let (mut replies, large) = (Replies::default(), "v".repeat(3 * LARGE));
+        replies.push(b"a");
+        let first = replies.reserve();
+        replies.push(b"c");
+        let second = replies.reserve();
+        replies.push(b"e");
+        replies.fill_value(second, large.clone().into(), b"d");
+        assert_eq!(written(&mut replies), "a");
+        replies.fill(first, b"b");
+        assert_eq!(written(&mut replies), format!("bc${} {large} de", large.len()));
+        assert_eq!((replies.is_empty(), replies.len()), (true, 0));
+    }
+
+    #[test]
+    fn an_unwritten_reply_can_be_replaced() {
+        let mut replies = Replies::default();
+        let start = replies.reserve();
+        replies.push(b"first element");
+        replies.push_shared(vec![0; LARGE].into());
+        let end = replies.reserve();
+        replies.push(b"next");
+        replies.erase(start, end);
+        replies.fill(start, b"error ");
+        replies.fill(end, b"");
+        assert_eq!((written(&mut replies), replies.len()), ("error next".into(), 0));
     }
 }

@@ -25,12 +25,6 @@ impl Buffer {
         self.len() == 0
     }
 
-    /// The vector whose end is the end of the queue. Only append to it.
-    #[inline]
-    pub fn tail(&mut self) -> &mut Vec<u8> {
-        &mut self.data
-    }
-
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
         self.data.extend_from_slice(bytes);
@@ -48,14 +42,20 @@ impl Buffer {
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.start += count;
-        // Moving no more bytes than were consumed keeps the cost linear.
-        if self.start >= self.len() {
+        // Moving at most eight times the bytes that were consumed keeps the cost linear, and the waste small.
+        if self.start >= self.len() || (self.start > KEPT_ROOM && self.start * 8 >= self.len()) {
             self.data.drain(..self.start);
             self.start = 0;
             if self.data.capacity() > KEPT_ROOM.max(self.data.len() * 4) {
                 self.data.shrink_to_fit();
             }
         }
+    }
+
+    /// How much memory it takes.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.data.capacity()
     }
 
     /// Frees the room of an empty buffer.

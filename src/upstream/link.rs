@@ -9,68 +9,61 @@ use super::pubsub::{self, Confirmation, Subscriptions};
 use crate::command::Family;
 use crate::resp::{Scanner, frame};
 
-/// Places for requests that later ones may ride on. A batch seldom holds more distinct hot keys than this.
-const SEATS: usize = 256;
+/// How many unsent requests are remembered for merging. A batch seldom holds more distinct hot keys than this.
+const MERGEABLE: usize = 256;
 
+/// How a request's reply is handed over.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// Replies are passed on piece by piece, as they arrive.
+    /// Piece by piece, as it arrives.
     Stream,
-    /// Replies are handed over together, once all have arrived.
+    /// Only once all of it has arrived.
     Whole,
-    /// As `Whole`, but the replies are confirmations of subscriptions, or one error.
+    /// The request is answered by several confirmations of subscriptions, or by one error. They count as one reply.
     Confirmations(Family),
 }
 
+/// Consecutive frames that go to one receiver.
 #[derive(Debug)]
-pub struct Ticket<T> {
-    pub tag: T,
-    /// Replies still to come.
-    pub frames: u32,
-    pub mode: Mode,
-    /// Others who sent the same request, and get the same reply.
-    pub riders: Vec<T>,
+struct Owed<T> {
+    tag: T,
+    frames: u32,
+    mode: Mode,
 }
 
 #[derive(Debug)]
 pub enum Arrival<'a, T> {
-    /// Bytes of streamed replies, of which `frames` ended. `torn` if they stop within one.
-    Part {
-        tag: T,
-        bytes: Cow<'a, [u8]>,
-        frames: u32,
-        torn: bool,
-    },
-    Whole {
-        tag: T,
-        riders: Vec<T>,
-        bytes: Cow<'a, [u8]>,
-    },
-    /// A frame that answers no request, and the last request of which any reply came before it.
-    Push {
-        bytes: Cow<'a, [u8]>,
-        after: Option<T>,
-    },
+    /// One or more complete replies.
+    Whole { tag: T, bytes: Cow<'a, [u8]>, count: u32 },
+    /// Some bytes of one streamed reply.
+    Piece { tag: T, bytes: &'a [u8], first: bool, last: bool },
+    /// A frame that answers no request.
+    Push(Cow<'a, [u8]>),
 }
 
 pub struct Link<T> {
-    pub out: Buffer,
-    pub subscriptions: Subscriptions,
-    pub resp3: bool,
-    pub monitoring: bool,
+    out: Buffer,
+    subscriptions: Subscriptions,
+    resp3: bool,
+    monitoring: bool,
     /// Replies no longer pair with requests, so all that comes is a push.
-    pub raw: bool,
-    tickets: VecDeque<Ticket<T>>,
-    /// Tickets are numbered from 1: how many were issued, and the last that no request may ride on.
-    issued: u64,
+    raw: bool,
+    owed: VecDeque<Owed<T>>,
+    /// Frames are numbered from 1. These are the last that was asked for, the last whose request may have left, and
+    /// the last that has come.
+    asked: u64,
     sealed: u64,
-    /// By a hash of the request: its ticket's number and its place in `out`.
-    seats: Vec<(u64, usize)>,
+    answered: u64,
+    /// By a hash of an unsent request, the number of its reply and its place in `out`.
+    mergeable: Vec<(u64, usize)>,
+    /// Those who get a copy of the reply with this number. The first list is for unsent requests; the second is sorted.
+    new_followers: Vec<(u64, T)>,
+    followers: VecDeque<(u64, T)>,
     scanner: Scanner,
+    /// The start of a reply that is handed over whole.
     gathered: Vec<u8>,
     /// The start of a frame that is kept apart until it is whole and can be told from a reply.
     aside: Vec<u8>,
-    answered: Option<T>,
 }
 
 impl<T> Default for Link<T> {
@@ -81,81 +74,132 @@ impl<T> Default for Link<T> {
             resp3: false,
             monitoring: false,
             raw: false,
-            tickets: VecDeque::new(),
-            issued: 0,
+            owed: VecDeque::new(),
+            asked: 0,
             sealed: 0,
-            seats: Vec::new(),
+            answered: 0,
+            mergeable: Vec::new(),
+            new_followers: Vec::new(),
+            followers: VecDeque::new(),
             scanner: Scanner::default(),
             gathered: Vec::new(),
             aside: Vec::new(),
-            answered: None,
         }
     }
 }
 
 impl<T: Copy + PartialEq> Link<T> {
     pub fn is_idle(&self) -> bool {
-        self.tickets.is_empty()
+        self.owed.is_empty()
     }
 
-    /// Expects `frames` replies to what was just put in `out`. Returns the number of their ticket.
+    pub fn subscriptions(&self) -> Subscriptions {
+        self.subscriptions
+    }
+
+    /// How many bytes of an unfinished reply it holds.
+    pub fn gathered(&self) -> usize {
+        self.gathered.len()
+    }
+
+    /// Follows a change in how Redis talks on this connection.
+    pub fn set_protocol(&mut self, resp3: bool, monitoring: bool) {
+        (self.resp3, self.monitoring) = (resp3, monitoring);
+    }
+
+    /// RESET ends all subscriptions without confirming that.
+    pub fn forget_subscriptions(&mut self) {
+        self.subscriptions = Subscriptions::default();
+    }
+
+    /// Queues requests that Redis answers with so many frames, and returns the number of the last.
     #[inline]
-    pub fn expect(&mut self, tag: T, frames: u32, mode: Mode) -> u64 {
-        match self.tickets.back_mut() {
-            Some(last) if mode == Mode::Stream && last.tag == tag => last.frames += frames,
-            _ => {
-                self.tickets.push_back(Ticket { tag, frames, mode, riders: Vec::new() });
-                self.issued += 1;
+    pub fn send(&mut self, tag: T, requests: &[u8], frames: u32, mode: Mode) -> u64 {
+        self.out.push(requests);
+        match self.owed.back_mut() {
+            Some(last) if last.tag == tag && last.mode == mode && !matches!(mode, Mode::Confirmations(_)) => {
+                last.frames += frames;
             }
+            _ => self.owed.push_back(Owed { tag, frames, mode }),
         }
-        self.issued
+        self.asked += u64::from(frames);
+        self.asked
     }
 
-    /// Lets `tag` share the reply of an identical request that has not been sent, if its ticket is not before
-    /// `earliest`. Otherwise notes that the request which is queued next may be ridden on.
-    pub fn ride(&mut self, hash: u64, request: &[u8], frames: u32, earliest: u64, tag: T) -> Option<u64> {
-        self.seats.resize(SEATS, (0, 0));
-        let seat = &mut self.seats[hash as usize % SEATS];
-        let (number, offset) = *seat;
-        if number > self.sealed && number >= earliest && self.out.bytes()[offset..].starts_with(request) {
-            let index = self.tickets.len() - 1 - (self.issued - number) as usize;
-            if self.tickets[index].frames == frames {
-                self.tickets[index].riders.push(tag);
-                return Some(number);
-            }
+    /// Queues bytes to which no reply is expected.
+    pub fn send_unanswered(&mut self, bytes: &[u8]) {
+        self.out.push(bytes);
+    }
+
+    /// Stops pairing replies with requests.
+    pub fn go_raw(&mut self) {
+        self.raw = true;
+    }
+
+    /// Lets `tag` have the reply to an identical unsent request, if the number of that is at least `earliest`, and
+    /// returns the number. Otherwise the request must be sent next, and later ones may be merged with it.
+    #[inline]
+    pub fn merge(&mut self, tag: T, request: &[u8], hash: u64, earliest: u64) -> Option<u64> {
+        if self.mergeable.is_empty() {
+            self.mergeable.resize(MERGEABLE, (0, 0));
         }
-        *seat = (self.issued + 1, self.out.len());
+        let entry = &mut self.mergeable[hash as usize % MERGEABLE];
+        let (number, offset) = *entry;
+        if number > self.sealed && number >= earliest && self.out.bytes()[offset..].starts_with(request) {
+            self.new_followers.push((number, tag));
+            return Some(number);
+        }
+        *entry = (self.asked + 1, self.out.len());
         None
     }
 
-    /// Ends riding on the requests queued so far: they are about to be sent, or a write follows them.
     #[inline]
-    pub fn seal(&mut self) {
-        self.sealed = self.issued;
+    pub fn unsent_len(&self) -> usize {
+        self.out.len()
     }
 
-    /// The requests that were never answered.
-    pub fn abandon(self) -> VecDeque<Ticket<T>> {
-        self.tickets
+    /// The bytes to write to the socket. No later request is merged with these, since Redis may answer them first.
+    #[inline]
+    pub fn unsent(&mut self) -> &[u8] {
+        self.sealed = self.asked;
+        if !self.new_followers.is_empty() {
+            self.new_followers.sort_by_key(|follower| follower.0);
+            self.followers.extend(self.new_followers.drain(..));
+        }
+        self.out.bytes()
+    }
+
+    /// Drops so many bytes from the start of what `unsent` gave.
+    #[inline]
+    pub fn sent(&mut self, count: usize) {
+        self.out.consume(count);
+    }
+
+    /// All who still wait for a reply, some of them more than once.
+    pub fn into_waiting(self) -> impl Iterator<Item = T> {
+        let followers = self.followers.into_iter().chain(self.new_followers).map(|follower| follower.1);
+        self.owed.into_iter().map(|owed| owed.tag).chain(followers)
     }
 
     /// Frees the room that an idle link does not need.
     pub fn release(&mut self) {
         self.out.release();
-        self.tickets.shrink_to_fit();
+        self.owed.shrink_to_fit();
     }
 
-    /// Takes the next arrival off the front of `input`. `None` once `input` is used up.
+    /// The next of those who get a copy of the last arrival. Call it until it gives `None`.
+    #[inline]
+    pub fn next_follower(&mut self) -> Option<T> {
+        self.followers.pop_front_if(|follower| follower.0 == self.answered).map(|follower| follower.1)
+    }
+
+    /// Takes the next arrival off the front of `input`. It is `None` once `input` is used up.
     #[inline]
     pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Option<Arrival<'a, T>> {
         while let Some(&first) = input.first() {
             let arrival = if self.raw {
-                let bytes = if self.aside.is_empty() {
-                    mem::take(input).into()
-                } else {
-                    mem::take(&mut self.aside).into()
-                };
-                Some(Arrival::Push { bytes, after: None })
+                let earlier = mem::take(&mut self.aside);
+                Some(Arrival::Push(if earlier.is_empty() { mem::take(input).into() } else { earlier.into() }))
             } else if !self.aside.is_empty() || (self.scanner.is_between_frames() && self.may_be_push(first))
             {
                 self.next_aside(input)
@@ -174,16 +218,31 @@ impl<T: Copy + PartialEq> Link<T> {
         first == b'>'
             || self.monitoring
             || self.subscriptions.any()
-            || self.tickets.front().is_none_or(|ticket| matches!(ticket.mode, Mode::Confirmations(_)))
+            || self.owed.front().is_none_or(|owed| matches!(owed.mode, Mode::Confirmations(_)))
     }
 
     #[inline]
     fn next_reply<'a>(&mut self, input: &mut &'a [u8]) -> Option<Arrival<'a, T>> {
-        let most = self.tickets.front().map_or(1, |ticket| ticket.frames);
+        let &Owed { tag, frames, mode } = self.owed.front()?;
+        let first = self.scanner.is_between_frames();
+        // A reply that has followers is handed over alone.
+        let unfollowed = self.followers.front().map_or(u64::MAX, |follower| follower.0 - self.answered - 1);
+        let most = if first { u64::from(frames).min(unfollowed).max(1) as u32 } else { 1 };
         let scanned = self.scanner.scan(input, most);
         let bytes;
+        self.count_answered(scanned.frames);
+        if first && scanned.frames > 0 {
+            // The start of a further reply is scanned again by the next call.
+            self.scanner = Scanner::default();
+            (bytes, *input) = input.split_at(scanned.whole);
+            return Some(Arrival::Whole { tag, bytes: bytes.into(), count: scanned.frames });
+        }
         (bytes, *input) = input.split_at(scanned.bytes);
-        self.answer(bytes.into(), scanned.frames)
+        let last = scanned.frames > 0;
+        if mode == Mode::Stream {
+            return Some(Arrival::Piece { tag, bytes, first, last });
+        }
+        Some(Arrival::Whole { tag, bytes: gather(&mut self.gathered, bytes.into(), last)?, count: 1 })
     }
 
     fn next_aside<'a>(&mut self, input: &mut &'a [u8]) -> Option<Arrival<'a, T>> {
@@ -192,7 +251,7 @@ impl<T: Copy + PartialEq> Link<T> {
         (bytes, *input) = input.split_at(scanned.bytes);
         let bytes = gather(&mut self.aside, bytes.into(), scanned.frames == 1)?;
 
-        let awaited = self.tickets.front().map(|ticket| ticket.mode);
+        let awaited = self.owed.front().map(|owed| owed.mode);
         let confirming = matches!(awaited, Some(Mode::Confirmations(_)));
         let notice = bytes[0] == b'>' || (!self.resp3 && (confirming || self.subscriptions.any()));
         let is_reply = match notice.then(|| Confirmation::parse(&bytes)).flatten() {
@@ -204,24 +263,22 @@ impl<T: Copy + PartialEq> Link<T> {
             None => awaited.is_some() && !(self.monitoring && pubsub::is_monitor_line(&bytes)),
         };
         if !is_reply {
-            return Some(Arrival::Push { bytes, after: self.answered });
+            return Some(Arrival::Push(bytes));
         }
+        let &Owed { tag, frames, .. } = self.owed.front()?;
         let refused = confirming && frame::is_error(&bytes);
-        let frames = if refused { self.tickets.front()?.frames } else { 1 };
-        self.answer(bytes, frames)
+        self.count_answered(if refused { frames } else { 1 });
+        let last = !confirming || refused || frames == 1;
+        Some(Arrival::Whole { tag, bytes: gather(&mut self.gathered, bytes, last)?, count: 1 })
     }
 
     #[inline]
-    fn answer<'a>(&mut self, bytes: Cow<'a, [u8]>, frames: u32) -> Option<Arrival<'a, T>> {
-        let ticket = self.tickets.front_mut()?;
-        ticket.frames -= frames;
-        let (tag, mode, ended) = (ticket.tag, ticket.mode, ticket.frames == 0);
-        self.answered = Some(tag);
-        let riders = if ended { self.tickets.pop_front()?.riders } else { Vec::new() };
-        if mode == Mode::Stream {
-            return Some(Arrival::Part { tag, bytes, frames, torn: !self.scanner.is_between_frames() });
-        }
-        Some(Arrival::Whole { tag, riders, bytes: gather(&mut self.gathered, bytes, ended)? })
+    fn count_answered(&mut self, frames: u32) {
+        self.answered += u64::from(frames);
+        self.owed.pop_front_if(|owed| {
+            owed.frames -= frames;
+            owed.frames == 0
+        });
     }
 }
 

@@ -3,12 +3,16 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
 
 use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use super::Buffer;
+
+/// A peer that has sent nothing for this long is taken to have stopped. It is longer than a round trip.
+const QUIET: Duration = Duration::from_millis(100);
 
 /// A connected socket that is still tokio's, or no one's.
 pub enum Stream {
@@ -21,8 +25,8 @@ pub struct Socket {
     raw: socket2::Socket,
     tls: Option<Box<rustls::Connection>>,
     /// A read may give something. Events are edge-triggered, so this stands until a read says otherwise.
-    pub readable: bool,
-    pub writable: bool,
+    readable: bool,
+    writable: bool,
     /// The peer has closed, so a short read no longer means that nothing follows.
     hung_up: bool,
 }
@@ -54,6 +58,25 @@ impl Socket {
         )
     }
 
+    pub fn deregister(&self, registry: &Registry) -> io::Result<()> {
+        registry.deregister(&mut SourceFd(&self.raw.as_raw_fd()))
+    }
+
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        self.readable
+    }
+
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// Has the next read tried, whatever the poller has said so far.
+    pub fn expect_input(&mut self) {
+        self.readable = true;
+    }
+
     #[inline]
     pub fn note(&mut self, event: &Event) {
         self.hung_up |= event.is_read_closed() || event.is_error();
@@ -82,33 +105,68 @@ impl Socket {
         }
     }
 
-    /// Writes as much of `out` as the socket takes.
+    /// Writes as much of `bytes` as the socket takes, and says how much that was.
     #[inline]
-    pub fn flush(&mut self, out: &mut Buffer) -> io::Result<()> {
-        while self.writable && !self.has_sent(out) {
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut written = 0;
+        while self.writable && (written < bytes.len() || self.holds_unsent()) {
             let result = match &mut self.tls {
-                None => self.raw.send(out.bytes()),
+                None => self.raw.send(&bytes[written..]),
                 Some(tls) if tls.wants_write() => tls.write_tls(&mut self.raw).map(|_| 0),
-                Some(tls) => tls.writer().write(out.bytes()),
+                Some(tls) => tls.writer().write(&bytes[written..]),
             };
             match result {
-                Ok(count) => out.consume(count),
+                Ok(count) => written += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        Ok(written)
     }
 
-    /// How much of `bytes` a plain socket takes at once. `flush` meets any error again, with the rest.
-    pub fn offer(&mut self, bytes: &[u8]) -> usize {
-        if self.writable && self.tls.is_none() { self.raw.send(bytes).unwrap_or(0) } else { 0 }
+    /// Writes as much of `out` as the socket takes.
+    pub fn flush(&mut self, out: &mut Buffer) -> io::Result<()> {
+        self.write(out.bytes()).map(|written| out.consume(written))
     }
 
-    /// Whether the kernel has all of `out`.
+    /// Whether TLS still holds bytes that `write` has taken.
     #[inline]
-    pub fn has_sent(&self, out: &Buffer) -> bool {
-        out.is_empty() && !self.tls.as_ref().is_some_and(|tls| tls.wants_write())
+    pub fn holds_unsent(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.wants_write())
+    }
+
+    /// Closes the socket so that all that was written reaches the peer. It must have left its poller.
+    ///
+    /// The kernel answers input for a closed socket with a reset, and drops what it has not yet sent. So input is read
+    /// and dropped until all has been sent, and then until the peer closes or falls quiet.
+    pub async fn close_gently(self) -> io::Result<()> {
+        // With this the socket counts as writable only once all has been sent. A Unix socket has nothing unsent.
+        #[cfg(target_os = "linux")]
+        let _ = self.raw.set_tcp_notsent_lowat(1);
+        // This only waits for readiness, which works for a Unix socket too.
+        let socket = tokio::net::TcpStream::from_std(self.raw.into())?;
+        let raw = socket2::SockRef::from(&socket);
+        let read = || socket.async_io(tokio::io::Interest::READABLE, || (&*raw).read(&mut [0; 16 * 1024]));
+        let send = async {
+            if let Some(mut tls) = self.tls {
+                tls.send_close_notify();
+                while tls.wants_write() {
+                    socket.async_io(tokio::io::Interest::WRITABLE, || tls.write_tls(&mut &*raw)).await?;
+                }
+            }
+            socket.writable().await?;
+            raw.shutdown(Shutdown::Write)
+        };
+        let discard = async {
+            while read().await? > 0 {}
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = send => result?,
+            result = discard => return result,
+        }
+        while let Ok(Ok(1..)) = tokio::time::timeout(QUIET, read()).await {}
+        Ok(())
     }
 
     /// Tells the peer that nothing more will be sent. A peer that is gone needs no telling.

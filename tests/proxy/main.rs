@@ -13,5 +13,6 @@ mod hot_keys;
 mod layout;
 mod loading;
 mod operations;
+mod origins;
 mod topology;
 mod writes;
