@@ -22,5 +22,5 @@ pub use db::{DbError, Rows, mysql, postgres};
 pub use error::{LoadError, SetupError};
 pub use loader::Loader;
 pub use reservation::Reservation;
-pub use sql::{MAX_BATCH, TextTable};
+pub use sql::MAX_BATCH;
 pub use urgency::Urgency;

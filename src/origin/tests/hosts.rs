@@ -82,3 +82,22 @@ async fn a_unix_socket_needs_no_tls() {
         assert_eq!(Rig::new(&url, "k", &database.rule("SELECT 1", VALUE)).value("k").await, "1");
     }
 }
+
+#[tokio::test]
+async fn a_pool_of_frozen_connections_costs_one_load() {
+    let database = Database::new(Engine::Postgres);
+    let rig = database.rig("k", "SELECT pg_backend_pid()", VALUE);
+    let processes = futures_util::future::join_all(["k"; 3].map(|key| rig.value(key))).await;
+    let signal = |name: &str| {
+        let script = format!("kill -{name} {}", processes.join(" "));
+        assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    };
+    signal("STOP");
+    tokio::time::pause();
+    let first = rig.load("k").await;
+    tokio::time::resume();
+    let second = rig.load("k").await;
+    signal("CONT");
+    assert_eq!(first, Err(LoadError::Timeout(PATIENCE)));
+    assert!(!processes.contains(&second.unwrap().unwrap()));
+}

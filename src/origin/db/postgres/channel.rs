@@ -17,13 +17,11 @@ const COPY_OUT: u8 = b'H';
 pub struct Channel {
     transport: Transport,
     limit: usize,
-    /// The settings that the server has reported, such as `server_version`.
-    parameters: Vec<(String, String)>,
 }
 
 impl Channel {
     pub fn new(transport: Transport) -> Self {
-        Self { transport, limit: MAX_MESSAGE, parameters: Vec::new() }
+        Self { transport, limit: MAX_MESSAGE }
     }
 
     pub fn transport(&self) -> &Transport {
@@ -32,10 +30,6 @@ impl Channel {
 
     pub fn set_limit(&mut self, bytes: usize) {
         self.limit = bytes;
-    }
-
-    pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
     }
 
     pub fn output(&mut self) -> &mut BytesMut {
@@ -64,12 +58,9 @@ impl Channel {
             }
             match Message::parse(&mut bytes)?.ok_or(DbError::Unexpected)? {
                 Message::ErrorResponse(body) => return Err(server_error(&body)),
-                Message::NoticeResponse(_) | Message::NotificationResponse(_) => {}
-                Message::ParameterStatus(body) => {
-                    let (name, value) = (body.name()?, body.value()?);
-                    self.parameters.retain(|(known, _)| known != name);
-                    self.parameters.push((name.to_owned(), value.to_owned()));
-                }
+                Message::NoticeResponse(_)
+                | Message::NotificationResponse(_)
+                | Message::ParameterStatus(_) => {}
                 message => return Ok(message),
             }
         }

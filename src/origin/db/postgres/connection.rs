@@ -72,11 +72,6 @@ impl Connection {
         self.cancel_key
     }
 
-    /// A setting that the server reports by itself, such as `server_version`.
-    pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.channel.parameter(name)
-    }
-
     /// A longer message is refused before it is read, with [`DbError::TooLarge`].
     pub fn set_message_limit(&mut self, bytes: usize) {
         self.channel.set_limit(bytes);
