@@ -208,6 +208,7 @@ impl Pipeline {
 
     /// Gives up on all replies that have not come.
     pub fn abandon(&mut self) {
+        self.router.halt();
         (self.expected, self.others, self.local_len) = (VecDeque::new(), 0, 0);
     }
 

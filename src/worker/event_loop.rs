@@ -167,7 +167,8 @@ impl EventLoop {
                 self.tasks.note(id, &event);
                 self.sessions.handle(id, event);
             }
-            Message::Closed => self.closing -= 1,
+            Message::Closed => self.closing = self.closing.saturating_sub(1),
+            Message::Stop => (self.clients, self.closing, self.draining) = (Sockets::default(), 0, true),
             Message::Drain => {
                 self.draining = true;
                 self.clients.ids().into_iter().for_each(|id| self.drain(id));

@@ -49,4 +49,9 @@ impl WorkerHandle {
     pub fn drain(&self) {
         self.0.send(Message::Drain);
     }
+
+    /// Closes its clients, whatever they are still owed. It takes no message that is sent after this.
+    pub fn stop(&self) {
+        self.0.send(Message::Stop);
+    }
 }

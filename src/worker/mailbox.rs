@@ -27,6 +27,8 @@ pub enum Message {
     Closed,
     /// Finish what is in flight, then stop.
     Drain,
+    /// Stop at once.
+    Stop,
 }
 
 /// It has no bound itself, since each message answers something that has.

@@ -207,6 +207,11 @@ impl Router {
         }
     }
 
+    /// Keeps what it has not sent yet from ever being sent.
+    pub fn halt(&mut self) {
+        self.cluster().map(Cluster::halt);
+    }
+
     /// Takes the result of `Action::CheckNode`.
     pub fn node_checked(&mut self) {
         self.cluster().map(Cluster::node_checked);

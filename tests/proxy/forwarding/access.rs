@@ -65,7 +65,7 @@ fn changes_to_a_user_reach_the_shared_connection() {
     let (redis, _origin, proxy) = guarded();
     let mut admin = redis.client();
     admin.ok("ACL SETUSER ann on >pw ~* +@all");
-    let crowd = Crowd::of([(); 2].map(|()| logged_in(&proxy, "hunter2")));
+    let crowd = Crowd::of([(); 2].map(|()| logged_in(&proxy, "ann pw")));
     let mut ann = crowd.admit(&redis, logged_in(&proxy, "ann pw"));
 
     admin.ok("ACL SETUSER ann -get resetpass >new");
@@ -90,4 +90,27 @@ fn a_new_requirepass_stops_new_clients_and_not_old_ones() {
     // This needs a shared connection that can no longer be opened.
     old.ok("SELECT 1");
     assert!((1..50).all(|count| old.call("INCR n").int() == count));
+}
+
+#[test]
+fn a_user_who_may_not_touch_the_side_keys_still_stops_a_load() {
+    // The permission is missing from the start, or is taken away once the proxy has come to rely on it.
+    for taken_away in [false, true] {
+        let stack = Stack::start("");
+        stack
+            .redis
+            .client()
+            .ok(format!("ACL SETUSER ann on >pw +@all {}", if taken_away { "~*" } else { "~item:*" }));
+        let mut ann = logged_in(&stack.proxy, "ann pw");
+        assert_eq!(ann.call("DEL item:2").int(), 0);
+        stack.redis.client().ok("ACL SETUSER ann resetkeys ~item:*");
+
+        stack.origin.set("/1", "old");
+        let (mut reader, gate) = stack.begin_load(&stack.proxy);
+        stack.origin.set("/1", "new");
+        assert_eq!(ann.pipeline(["DEL item:1", "DEL item:3", "DEL item:4"]), [":0\r\n"; 3]);
+        assert_eq!(stack.redis.call(["EXISTS", LEASE_KEY]).int(), 0);
+        gate.open();
+        assert_eq!((reader.read(), ann.call("GET item:1")), (bulk("old"), bulk("new")));
+    }
 }

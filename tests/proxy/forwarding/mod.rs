@@ -2,10 +2,11 @@
 
 mod access;
 mod input;
-mod lane;
+mod leaving;
 mod outages;
 mod pressure;
 mod random;
+mod sharing;
 mod transcripts;
 mod waiting;
 
@@ -21,6 +22,12 @@ fn plain(config: &str) -> (Redis, Proxy) {
 #[track_caller]
 fn wait_until_blocked(redis: &Redis, count: usize) {
     eventually(&format!("{count} are blocked"), || redis.info("blocked_clients") == Some(count.to_string()));
+}
+
+/// How many bytes of replies Redis holds for all its clients.
+fn held_by(redis: &Redis) -> usize {
+    let list = redis.call("CLIENT LIST").text();
+    list.split(' ').filter_map(|field| field.strip_prefix("omem=")?.parse::<usize>().ok()).sum()
 }
 
 /// Without the connection's number, which HELLO gives.

@@ -10,30 +10,32 @@ fn recovers(proxy: &Proxy, command: &str, expected: Reply) {
 }
 
 #[test]
-fn the_proxy_may_start_first_and_a_client_may_stay() {
+fn without_redis_a_client_is_closed_and_the_log_says_why() {
     let mut redis = Redis::stopped(&[]);
     let proxy = Proxy::start(&redis.url(), "");
     proxy.allow("Redis");
-    let mut client = proxy.client();
-    for reply in client.pipeline(["PING", "INCR n"]) {
-        assert!(reply.error().contains(&redis.address()), "{reply:?}");
+    for commands in [&[][..], &["BRPOP jobs 0"], &["SELECT 1", "INCR n"], &["MULTI", "INCR n"], &["HELLO 3"]]
+    {
+        let mut client = proxy.client();
+        client.send_all(commands);
+        assert_eq!(client.read_to_end(), "", "{commands:?}");
     }
+    proxy.wait_for_log(&format!("cannot reach Redis at {}", redis.address()));
     redis.resume();
-    eventually("the same client is served", || client.call("PING") == "+PONG\r\n");
-    assert_eq!(client.call("GET n"), nil());
+    recovers(&proxy, "GET n", nil());
 }
 
+/// node-redis writes its queue like this as soon as it is connected, and would fail it if it were closed.
 #[test]
-fn nothing_runs_without_the_select_or_multi_that_failed_before_it() {
-    let redis = Redis::stopped(&[]);
-    let proxy = Proxy::start(&redis.url(), "");
+fn commands_queued_behind_a_handshake_wait_for_redis_to_return() {
+    let (mut redis, proxy) = plain("");
     proxy.allow("Redis");
-    for first in ["SELECT 1", "MULTI", "AUTH ann pw"] {
-        let mut client = proxy.client();
-        client.send_all([first, "INCR n"]);
-        assert!(client.read().is_error());
-        assert_eq!(client.read_to_end(), "");
-    }
+    redis.kill();
+    let mut queued = proxy.client();
+    queued.send_all(["CLIENT SETNAME queue", "INCR n"]);
+    assert_eq!(proxy.ask("PING").read_to_end(), "");
+    redis.resume();
+    assert_eq!(queued.read_many(2), ["+OK\r\n", ":1\r\n"]);
 }
 
 #[test]
@@ -46,8 +48,7 @@ fn a_restart_closes_clients_and_loading_goes_on_after_it() {
 
     stack.redis.kill();
     assert_eq!(client.read_to_end(), "");
-    assert!(stack.proxy.call("GET item:1").is_error());
-    assert!(stack.proxy.call("DEL item:1").is_error());
+    assert_eq!(["GET item:1", "DEL item:1"].map(|command| stack.proxy.ask(command).read_to_end()), ["", ""]);
     assert_eq!(stack.origin.fetches(), 1);
 
     stack.redis.resume();
@@ -88,8 +89,7 @@ fn a_write_whose_reply_is_lost_is_not_sent_again() {
         gate.reached();
         eventually("the write has run", || redis.call("GET counter") == bulk("1"));
         relay.cut();
-        let last = client.read_to_end();
-        assert!(last == "" || last.error().contains("may have run"), "{last:?}");
+        assert_eq!(client.read_to_end(), "");
         gate.open();
         recovers(&proxy, "INCR counter", Reply(b":2\r\n".into()));
         assert_eq!(redis.calls("incr"), 2);
@@ -97,17 +97,22 @@ fn a_write_whose_reply_is_lost_is_not_sent_again() {
 }
 
 #[test]
-fn losing_an_idle_shared_connection_costs_no_client() {
-    let (redis, proxy) = plain("");
+fn reads_that_were_lost_with_a_shared_connection_are_sent_again() {
+    let redis = Redis::start();
+    let relay = Relay::start(&redis.address());
+    let proxy = Proxy::start(&relay.url(), "");
+    redis.client().ok("MSET a 1 lost 2");
     let crowd = Crowd::gather(&proxy);
-    // In a database of its own, so that nothing of the crowd's is in flight on its connection.
-    let mut client = proxy.client();
-    client.ok("SELECT 5");
-    let mut client = crowd.admit(&redis, client);
-    let (list, before) = (redis.call("CLIENT LIST").text(), proxy.metric("redis_connections"));
-    let lane = list.lines().find(|line| line.contains(" db=5 ") && line.contains("cmd=strlen")).unwrap();
-    redis.call(["CLIENT", "KILL", "ID", lane.split(['=', ' ']).nth(1).unwrap()]);
-    eventually("the proxy notices", || proxy.metric("redis_connections") < before);
-    assert_eq!(client.call("INCR n").int(), 1);
-    crowd.admit(&redis, client);
+    let mut client = crowd.admit(&redis, proxy.client());
+    let gate = relay.hold_request("lost");
+    client.send_all(["GET a", "GET lost", "INCR lost"]);
+    gate.reached();
+    let list = redis.call("CLIENT LIST").text();
+    let shared = list.lines().filter(|line| line.contains("cmd=strlen") || line.contains("cmd=exists"));
+    // The crowd's own connections look alike, but they are older.
+    let newest = shared.filter_map(|line| line.split(['=', ' ']).nth(1)?.parse::<u64>().ok()).max().unwrap();
+    assert_eq!(redis.call(format!("CLIENT KILL ID {newest}")).int(), 1);
+    gate.open();
+    assert_eq!(client.read_many(3), ["$1\r\n1\r\n", "$1\r\n2\r\n", ":3\r\n"]);
+    assert!(proxy.metric("resent_reads_total") >= 2);
 }

@@ -35,7 +35,8 @@ fn same_in(protocols: &[u8], scripts: &[&str]) {
     let redis = &stack.redis;
     redis.client().ok("ACL SETUSER ann on >secret ~ann:* &* +@all");
     for crowded in [false, true] {
-        let crowd = crowded.then(|| Crowd::gather(&stack.proxy));
+        let speakers = |protocol| Crowd::of([(); 2].map(|()| stack.proxy.client().speaking(protocol)));
+        let crowds = crowded.then(|| [2, 3].map(speakers));
         for (script, &protocol) in scripts.iter().flat_map(|it| protocols.iter().map(move |p| (it, p))) {
             for pipelined in [false, true] {
                 let run = |client| {
@@ -44,8 +45,8 @@ fn same_in(protocols: &[u8], scripts: &[&str]) {
                 };
                 let expected = run(redis.client().speaking(protocol));
                 let mut client = stack.proxy.client().speaking(protocol);
-                if let Some(crowd) = &crowd {
-                    client = crowd.admit(redis, client);
+                if let Some(crowds) = &crowds {
+                    client = crowds[usize::from(protocol) - 2].admit(redis, client);
                 }
                 let mode = format!("RESP{protocol}, pipelined: {pipelined}, crowded: {crowded}");
                 assert_eq!(run(client), expected, "{mode}\n{script}");

@@ -46,7 +46,8 @@ fn slow_and_failed_loads_are_logged_with_the_trace_that_the_origin_got() {
         for (id, message, least) in [("slow", "a load was slow", 1000), ("broken", "a load failed", 0)] {
             proxy.call(format!("GET item:{id}"));
             proxy.wait_for_log(message);
-            let line: Value = proxy.log().lines().find(|line| line.contains(message)).unwrap().parse().unwrap();
+            let line: Value =
+                proxy.log().lines().find(|line| line.contains(message)).unwrap().parse().unwrap();
             let headers = origin.requests().pop().unwrap().headers;
             let parent: Vec<_> = headers["traceparent"].split('-').collect();
             assert_eq!(parent.iter().map(|part| part.len()).collect::<Vec<_>>(), [2, 32, 16, 2]);
@@ -87,14 +88,20 @@ fn a_huge_cell_is_refused_without_being_held() {
         assert_eq!(get(1), bulk("x"));
         let before = peak_mib(&proxy);
         assert!(get(100_000_000).error().contains("larger than the limit"));
-        assert!(peak_mib(&proxy) - before < 16, "{:?}: from {before} to {} MiB", database.engine, peak_mib(&proxy));
+        assert!(
+            peak_mib(&proxy) - before < 16,
+            "{:?}: from {before} to {} MiB",
+            database.engine,
+            peak_mib(&proxy)
+        );
     }
 }
 
 #[test]
 fn redis_may_have_a_self_signed_certificate() {
     let (folder, key, port) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap(), free_port());
-    let [cert_file, key_file] = ["self.pem", "self.key"].map(|name| folder.path().join(name).display().to_string());
+    let [cert_file, key_file] =
+        ["self.pem", "self.key"].map(|name| folder.path().join(name).display().to_string());
     let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     std::fs::write(&cert_file, params.self_signed(&key).unwrap().pem()).unwrap();

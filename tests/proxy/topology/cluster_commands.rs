@@ -197,3 +197,51 @@ fn replies_from_other_nodes_wait_in_redis_while_one_is_slow() {
     assert_eq!(client.read().int(), 1);
     assert!((0..READS).all(|_| client.read() == bulk(&value)));
 }
+
+/// How many replies, or large parts of one, a node holds for the client that is furthest behind.
+fn held_by(node: &Redis) -> usize {
+    let clients = node.call("CLIENT LIST").text();
+    clients.split(' ').filter_map(|field| field.strip_prefix("oll=")?.parse().ok()).max().unwrap()
+}
+
+#[test]
+fn a_large_reply_waits_in_redis_until_the_client_reads() {
+    let (cluster, proxy) = behind_proxy();
+    let (keys, value) = ([0, 1].map(|node| cluster.key_on(node, "k")), "x".repeat(1 << 20));
+    let list = format!("{{{}}}list", keys[1]);
+    proxy.client().ok(["MSET", &keys[0], &value, &keys[1], &value]);
+    proxy.client().pipeline([["RPUSH", &list, &value]; 100]);
+    for command in
+        [format!("LRANGE {list} 0 -1"), format!("MGET {}{}", keys[0], format!(" {}", keys[1]).repeat(99))]
+    {
+        let mut client = proxy.ask(&command);
+        assert!(!client.is_silent_for(PATIENCE));
+        eventually("the node holds most of it", || held_by(&cluster.nodes[1]) > 50);
+        assert!(client.read() == array(vec![bulk(&value); 100]));
+    }
+}
+
+#[test]
+fn the_replies_behind_a_redirect_wait_in_redis() {
+    let (cluster, proxy) = behind_proxy();
+    let moving = cluster.begin_move("t");
+    let (large, value) = (cluster.key_on(moving.to, "k"), "x".repeat(1 << 20));
+    let mut client = proxy.client();
+    client.ok(["SET", &large, &value]);
+    // The first key is missing, so it is redirected to the node that is busy with the others.
+    client.send_all(["GET {t}a".to_owned()].into_iter().chain(vec![format!("GET {large}"); 100]));
+    assert_eq!(client.read(), nil());
+    eventually("the node holds most of it", || held_by(&cluster.nodes[moving.to]) > 50);
+    assert!((0..100).all(|_| client.read() == bulk(&value)));
+}
+
+#[test]
+fn commands_with_very_many_keys_are_split_and_merged() {
+    let (_cluster, proxy) = behind_proxy();
+    let (mut client, keys) = (proxy.client(), keys(20_000));
+    let with = |name: &str, args: Vec<String>| [vec![name.to_owned()], args].concat();
+    client.ok(with("MSET", keys.iter().flat_map(|key| [key.clone(), key.clone()]).collect()));
+    assert!(client.call(with("MGET", keys.clone())) == array(keys.iter().map(bulk)));
+    assert_eq!(client.call("KEYS *").items().len(), 20_000);
+    assert_eq!(client.call(with("DEL", keys)).int(), 20_000);
+}

@@ -182,3 +182,30 @@ fn a_client_that_its_home_node_kills_is_closed() {
     assert_eq!(cluster.nodes[home].call(format!("CLIENT KILL ID {id}")).int(), 1);
     assert_eq!(client.read_to_end(), "");
 }
+
+#[test]
+fn a_client_whose_password_was_retired_is_closed_when_it_needs_another_node() {
+    let (cluster, proxy) = behind_proxy();
+    let mut client = proxy.client();
+    let home = cluster.home_of(&mut client);
+    cluster.nodes.iter().for_each(|node| node.client().ok("ACL SETUSER app on >old ~* +@all"));
+    client.ok("AUTH app old");
+    cluster.nodes.iter().for_each(|node| node.client().ok("ACL SETUSER app >new <old"));
+    client.send_all([home, (home + 1) % 3].map(|node| format!("SET {} v", cluster.key_on(node, "k"))));
+    assert_eq!(client.read_to_end(), "+OK\r\n");
+}
+
+#[test]
+fn the_keys_of_a_dead_node_get_the_error_of_a_cluster_and_the_others_are_served() {
+    let (mut cluster, proxy) = behind_proxy();
+    let mut client = proxy.client();
+    let home = cluster.home_of(&mut client);
+    let [alive, dead] = [home, (home + 1) % 3].map(|node| cluster.key_on(node, "k"));
+    cluster.nodes[(home + 1) % 3].kill();
+    for command in
+        [format!("GET {dead}"), format!("INCR {dead}"), format!("MGET {alive} {dead}"), "KEYS *".into()]
+    {
+        assert!(client.call(&command).error().starts_with("CLUSTERDOWN"), "{command}");
+    }
+    assert_eq!(client.call(["INCR", &alive]).int(), 1);
+}

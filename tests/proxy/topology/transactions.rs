@@ -75,3 +75,14 @@ fn transactions_follow_their_slot_and_watches_never_miss_a_change() {
     moving.finish();
     assert_eq!(client.read_many(5)[3..], ["*2\r\n:3\r\n:1\r\n", ":2\r\n"]);
 }
+
+/// Redis goes on after these errors. Valkey aborts the transaction.
+#[test]
+fn the_node_decides_whether_a_nested_multi_or_watch_aborts() {
+    let ((_cluster, proxy), single) = (behind_proxy(), Redis::start());
+    for misplaced in ["MULTI", "WATCH k"] {
+        let [direct, proxied] = [single.client(), proxy.client()]
+            .map(|mut client| (transact(&mut client, &["INCR k", misplaced]), client.call("GET k")));
+        assert_eq!(proxied, direct);
+    }
+}

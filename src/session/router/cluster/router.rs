@@ -60,6 +60,8 @@ pub struct Cluster {
     pausing: bool,
     /// The main node closed the client's connection, and is being asked whether it lives.
     checking: bool,
+    /// The client has been given up, so nothing more may be sent for it.
+    halted: bool,
     /// When a node last closed one of the client's own connections.
     last_loss: Option<Instant>,
     /// The slot and the node's id of the last call with keys that was sent.
@@ -82,6 +84,7 @@ impl Cluster {
             redirect: None,
             pausing: false,
             checking: false,
+            halted: false,
             last_loss: None,
             last_sent: (0, 0),
             address,
@@ -111,6 +114,10 @@ impl Cluster {
 
     pub fn take_uncounted_write(&mut self) -> Option<u16> {
         self.routes.take_uncounted_write()
+    }
+
+    pub fn halt(&mut self) {
+        self.halted = true;
     }
 
     pub fn node_checked(&mut self) {
@@ -379,8 +386,10 @@ impl Cluster {
                 Step::Waiting => break,
             }
         }
-        self.send_parked(state, cx);
-        self.send_new(state, cx);
+        if !self.halted {
+            self.send_parked(state, cx);
+            self.send_new(state, cx);
+        }
         None
     }
 

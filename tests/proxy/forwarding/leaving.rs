@@ -1,0 +1,78 @@
+//! Nothing is lost when a client leaves or the proxy stops, and nothing is taken for a client that has left.
+
+use super::*;
+
+#[test]
+fn a_drain_delivers_the_reply_of_every_command_that_ran() {
+    const JOBS: usize = 3000;
+    let (redis, mut proxy) = plain("drain_timeout = '1m'");
+    let job = "j".repeat(4000);
+    redis.client().pipeline(vec![["RPUSH", "jobs", &job]; JOBS]);
+    let mut client = proxy.client();
+    // These replies are more than the client's socket takes, so many still lie in the proxy's when it is done.
+    client.send_all(["LPOP jobs"; 300]);
+    eventually("they have run", || redis.calls("lpop") == 300);
+    proxy.signal("TERM");
+    eventually("it stops accepting", || Client::try_connect(&proxy.address).is_err());
+    let mut received = 0;
+    while let Ok(reply) = client.try_read() {
+        assert_eq!(reply, bulk(&job));
+        received += 1;
+        // Input for a socket that has been closed would be answered with a reset.
+        let _ = client.try_write("LPOP jobs".encode());
+    }
+    assert!(proxy.process.wait().success());
+    assert_eq!(received, JOBS as i64 - redis.call("LLEN jobs").int());
+}
+
+#[test]
+fn a_drain_runs_all_that_was_sent_behind_a_load() {
+    let mut stack = Stack::start("");
+    stack.origin.set("/1", "one");
+    let (mut client, gate) = stack.begin_load(&stack.proxy);
+    // The write waits for the load, and behind it lies more than the proxy reads ahead.
+    let filler = ["APPEND", "log", &"x".repeat(1000)].encode().repeat(100);
+    client.write(["SET item:1 mine".encode(), filler].concat());
+    stack.proxy.signal("TERM");
+    eventually("it stops accepting", || Client::try_connect(&stack.proxy.address).is_err());
+    gate.open();
+    assert_eq!(client.read_many(102)[101].int(), 100_000);
+    assert!(stack.proxy.process.wait().success());
+}
+
+#[test]
+fn a_blocked_client_that_left_takes_no_job_however_much_it_sent() {
+    let (redis, proxy) = plain("");
+    let mut client = proxy.client();
+    let filler = ["SET", "k", &"x".repeat(1000)].encode().repeat(20_000);
+    client.write(["BLPOP jobs 0".encode(), "SELECT 0".encode(), filler].concat());
+    wait_until_blocked(&redis, 1);
+    drop(client);
+    wait_until_blocked(&redis, 0);
+    assert_eq!(redis.client().pipeline(["RPUSH jobs a", "LLEN jobs", "EXISTS k"])[1..], [":1\r\n", ":0\r\n"]);
+}
+
+#[test]
+fn a_paused_write_of_a_client_that_left_does_not_run() {
+    let (redis, proxy) = plain("");
+    redis.client().ok("CLIENT PAUSE 60000 WRITE");
+    let client = proxy.ask("INCR n");
+    wait_until_blocked(&redis, 1);
+    drop(client);
+    proxy.wait_for_metric("clients", 0);
+    redis.client().ok("CLIENT UNPAUSE");
+    assert_eq!(redis.call("GET n"), nil());
+}
+
+/// Redis 8 does not answer such a login if it has other replies to send.
+#[test]
+fn a_failed_login_in_a_pipeline_is_answered() {
+    let (redis, proxy) = plain("");
+    redis.client().ok("ACL SETUSER app on >right ~* +@all");
+    for login in ["AUTH app wrong", "HELLO 2 AUTH app wrong"] {
+        let replies = proxy.client().pipeline(["PING", login, "ECHO next"]);
+        assert!(replies[1].error().starts_with("WRONGPASS"));
+        assert_eq!(replies[2], bulk("next"));
+    }
+    proxy.wait_for_metric("clients", 0);
+}
