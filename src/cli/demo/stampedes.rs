@@ -1,5 +1,6 @@
-//! The demo's three parts, and what each measured.
+//! The demo's four parts, and what each measured.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
@@ -23,23 +24,37 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const BAR_WIDTH: usize = 50;
 
 pub async fn run(stage: &Stage) -> Result<(), Failure> {
-    let parts =
-        async { Ok::<_, Failure>([cold(stage).await?, cache_aside(stage).await?, expiry(stage).await?]) };
-    let [cold, aside, expiry] =
-        timeout(DEADLINE, parts).await.map_err(|_| "the stampedes did not finish")??;
-    for (part, queries) in [("a", cold), ("c", expiry)] {
+    timeout(DEADLINE, parts(stage)).await.map_err(|_| "the stampedes did not finish")?
+}
+
+async fn parts(stage: &Stage) -> Result<(), Failure> {
+    heading(
+        "a",
+        format!("{} GET a cold key through two proxies, which load it", count(stage.clients, "client")),
+    )?;
+    let loaded = cold(stage).await?;
+    heading("b", "The same herd straight on Redis, with cache-aside: GET, query, SET".to_owned())?;
+    let direct = cache_aside(stage, &[stage.redis], format!("direct:shop:{SHOP}")).await?;
+    heading("c", "The same cache-aside code through the proxies, under a client-filled rule".to_owned())?;
+    let filled = cache_aside(stage, &stage.proxies, format!("aside:shop:{SHOP}")).await?;
+    let readers = READERS.min(stage.clients);
+    heading("d", format!("The shop is renamed, and {readers} clients read across a logical expiry"))?;
+    let refreshed = expiry(stage, readers).await?;
+
+    for (part, queries) in [("a", loaded), ("c", filled), ("d", refreshed)] {
         if queries != 1 {
             return Err(format!("part ({part}) should take one origin query, and took {queries}").into());
         }
     }
-    let verdict =
-        format!("With herdgate a herd cost {cold} origin query. Without it, {}.", HumanCount(aside as u64));
+    let verdict = format!(
+        "With herdgate a herd cost {loaded} origin query. Without it, {}.",
+        HumanCount(direct as u64)
+    );
     print(paint(STRONG, verdict))?;
     print("This origin is as fast under any load; a real database would make (b) wait.\n")
 }
 
 async fn cold(stage: &Stage) -> Result<usize, Failure> {
-    heading("a", format!("{} GET a cold key through two proxies", count(stage.clients, "client")))?;
     let (herd, before) = (Herd::connect(&stage.proxies, stage.clients).await?, stage.shop.queries());
     let reads = herd.run(|mut client| async move {
         let began = Instant::now();
@@ -49,11 +64,11 @@ async fn cold(stage: &Stage) -> Result<usize, Failure> {
     report_herd(stage, reads.await?, before)
 }
 
-async fn cache_aside(stage: &Stage) -> Result<usize, Failure> {
-    heading("b", "The same herd straight on Redis, with cache-aside: GET, query, SET".to_owned())?;
-    let (herd, before) = (Herd::connect(&[stage.redis], stage.clients).await?, stage.shop.queries());
+/// Each client builds the value itself if it finds none, as most applications do.
+async fn cache_aside(stage: &Stage, addresses: &[SocketAddr], key: String) -> Result<usize, Failure> {
+    let (herd, before) = (Herd::connect(addresses, stage.clients).await?, stage.shop.queries());
     let reads = herd.run(|mut client| {
-        let (shop, key) = (stage.shop.clone(), format!("aside:shop:{SHOP}"));
+        let (shop, key) = (stage.shop.clone(), key.clone());
         async move {
             let began = Instant::now();
             let mut value = client.call(&["GET", &key]).await?;
@@ -75,9 +90,8 @@ fn report_herd(stage: &Stage, reads: Vec<(Duration, String)>, before: usize) -> 
     Ok(queries)
 }
 
-async fn expiry(stage: &Stage) -> Result<usize, Failure> {
-    let (readers, key) = (READERS.min(stage.clients), format!("hot:shop:{SHOP}"));
-    heading("c", format!("The shop is renamed, and {readers} clients read across a logical expiry"))?;
+async fn expiry(stage: &Stage, readers: usize) -> Result<usize, Failure> {
+    let key = format!("hot:shop:{SHOP}");
     let herd = Herd::connect(&stage.proxies, readers).await?;
     let old_name = name_in(Client::connect(stage.proxies[0]).await?.call(&["GET", &key]).await?)?;
     let (expires, before) = (Instant::now() + HOT_TTL, stage.shop.queries());

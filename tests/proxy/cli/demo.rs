@@ -24,14 +24,14 @@ fn is_clean(desk: &Desk, output: &str) -> bool {
 }
 
 #[test]
-fn it_measures_three_stampedes_under_a_low_soft_limit_and_cleans_up() {
+fn it_measures_four_stampedes_under_a_low_soft_limit_and_cleans_up() {
     let desk = Desk::new("");
     let done = Done::of(&mut demo(&desk, "ulimit -Sn 256", ""), b"");
     done.expect(0, &["(a) 1,000 clients", "100 × \"Lakeside Tea House\"", "the old name"]);
     let counts =
         done.out.split("origin queries").skip(1).map(|rest| address_after(rest, " ").replace(',', ""));
     let counts: Vec<usize> = counts.map(|count| count.parse().unwrap()).collect();
-    assert!(matches!(counts[..], [1, (2..), 1]), "{}", done.out);
+    assert!(matches!(counts[..], [1, (2..), 1, 1]), "{}", done.out);
     assert!(is_clean(&desk, &done.out));
 }
 
