@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn repeats_are_left_out_counted_and_let_through_again() {
         let lines = logged(true, Level::INFO, |repeats| {
-            let fail = |rule: &str| warn!(rule, "load failed");
+            let fail = |rule: &str| warn!(rule, duration_ms = fastrand::u32(..), "load failed");
             (0..1000).for_each(|_| fail("shop"));
             fail("card");
             repeats.end_window();
@@ -113,6 +113,17 @@ mod tests {
         let rules: Vec<_> = lines.iter().map(|line| line["rule"].as_str().unwrap_or("-")).collect();
         assert_eq!(rules, ["shop", "shop", "shop", "shop", "shop", "card", "-", "shop"]);
         assert_eq!((&lines[6]["suppressed"], &lines[6]["like"]), (&995.into(), &"load failed".into()));
+    }
+
+    #[test]
+    fn the_count_of_repeats_has_their_level() {
+        let lines = logged(false, Level::INFO, |repeats| {
+            (0..6).for_each(|_| info!("a client left"));
+            repeats.end_window();
+            (0..6).for_each(|_| warn!("a load failed"));
+            repeats.end_window();
+        });
+        assert!(lines[5].contains("INFO repeated") && lines[11].contains("WARN repeated"), "{lines:?}");
     }
 
     #[test]

@@ -18,6 +18,7 @@ pub(super) const WINDOW: Duration = Duration::from_secs(10);
 const MAX_COPIES: u32 = 5;
 /// Lines from one statement in a window, which bounds those that differ only by key or client.
 const MAX_LINES: u32 = 50;
+const LEFT_OUT: &str = "repeated log lines were left out";
 
 #[derive(Clone, Default)]
 pub(super) struct Repeats(Arc<Mutex<HashMap<Identifier, Statement>>>);
@@ -29,21 +30,21 @@ struct Statement {
     /// By the hash of a line's fields.
     copies: HashMap<u64, u32>,
     suppressed: u64,
-    message: String,
+    /// The level and message of the last line that was held back.
+    last_suppressed: Option<(Level, String)>,
 }
 
 impl Repeats {
     /// Logs how many lines were held back, and lets them through again.
     pub(super) fn end_window(&self) {
         let statements = std::mem::take(&mut *self.0.lock());
-        for Statement { suppressed, message, .. } in statements.into_values() {
-            if suppressed > 0 {
-                // The count must show at every log level that its lines would have.
-                if tracing::enabled!(Level::WARN) {
-                    tracing::warn!(suppressed, like = message, "repeated log lines were left out");
-                } else {
-                    tracing::error!(suppressed, like = message, "repeated log lines were left out");
-                }
+        for Statement { suppressed, last_suppressed, .. } in statements.into_values() {
+            // The count has the level of the lines that it stands for.
+            match last_suppressed {
+                None => {}
+                Some((Level::ERROR, like)) => tracing::error!(suppressed, like, "{LEFT_OUT}"),
+                Some((Level::WARN, like)) => tracing::warn!(suppressed, like, "{LEFT_OUT}"),
+                Some((_, like)) => tracing::info!(suppressed, like, "{LEFT_OUT}"),
             }
         }
     }
@@ -59,7 +60,10 @@ impl<S: Subscriber> Layer<S> for Repeats {
         let (mut hasher, mut message) = (DefaultHasher::new(), String::new());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let text = format!("{value:?}");
-            hasher.write(text.as_bytes());
+            // A duration differs every time, and would make each repeat look new.
+            if field.name() != "duration_ms" {
+                hasher.write(text.as_bytes());
+            }
             if field.name() == "message" {
                 message = text;
             }
@@ -75,7 +79,7 @@ impl<S: Subscriber> Layer<S> for Repeats {
             }
         }
         statement.suppressed += 1;
-        statement.message = message;
+        statement.last_suppressed = Some((*metadata.level(), message));
         false
     }
 }

@@ -36,6 +36,36 @@ fn each_read_is_counted_once_under_its_outcome() {
 }
 
 #[test]
+fn a_herd_that_the_client_fills_counts_as_one_build_and_the_rest_avoided() {
+    let redis = Redis::start();
+    let rule = "[[rules]]\nname = 'page'\npattern = 'page:<id>'\nfilled_by = 'client'\nfill_timeout = '1m'";
+    let proxy = Proxy::start(&redis.url(), rule);
+    let mut builder = proxy.client();
+    assert_eq!(builder.call("GET page:1"), nil());
+    let mut herd = Herd::send(&[&proxy], 4, "GET page:1");
+    proxy.wait_for_metric("waiters", 4);
+    builder.ok("SET page:1 built");
+    assert_eq!(herd.reply().text(), "built");
+    builder.call("GET page:1");
+
+    proxy.wait_for_metric("build_seconds_count", 1);
+    let counts =
+        ["builds_total", "builds_avoided_total", "reads_total outcome=miss", "reads_total outcome=hit"];
+    assert_eq!(counts.map(|query| proxy.metric(query)), [1, 4, 1, 1]);
+    let page = proxy.http("/").1;
+    assert!(page.contains("Reads 6 · builds 1") && page.contains("Builds avoided<b>4</b>"), "{page}");
+}
+
+#[test]
+fn the_status_page_says_when_redis_is_too_full_to_store() {
+    let stack = Stack::start("");
+    stack.origin.set("/1", "v");
+    stack.redis.client().ok("CONFIG SET maxmemory 1");
+    assert_eq!(stack.proxy.allow("").call("GET item:1").text(), "v");
+    eventually("the page says why", || stack.proxy.http("/").1.contains("Not stored because Redis is full"));
+}
+
+#[test]
 fn readyz_follows_redis_and_healthz_does_not() {
     let mut redis = Redis::stopped(&[]);
     let proxy = Proxy::start(&redis.url(), "");
@@ -107,7 +137,7 @@ fn no_secret_or_value_is_in_a_log_an_error_or_a_page() {
     proxy.wait_for_log("not reloaded");
     redis.kill();
     eventually("Redis is missed", || proxy.http("/readyz").0 == 503);
-    shown.push(proxy.call("AUTH SECRET-redis").error());
+    assert!(proxy.client().try_call("AUTH SECRET-redis").is_err(), "an outage closes the connection");
     shown.extend(["/", "/metrics", "/readyz"].map(|page| proxy.http(page).1));
     shown.push(proxy.log());
     shown.iter().for_each(|text| assert!(!text.contains("SECRET"), "{text}"));
