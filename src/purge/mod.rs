@@ -1,1 +1,9 @@
-//! Ends the values, remembered absence and loads of chosen keys, or of a whole rule.
+//! Ends the values, remembered absence and loads of a whole rule, or of its keys that have certain captures.
+
+mod clear;
+mod scan;
+mod selection;
+
+pub use clear::{Options, Progress, clear};
+pub use scan::{DEFAULT_RATE, PurgeError, Scan};
+pub use selection::Selection;
