@@ -40,7 +40,7 @@ pub struct Version {
 }
 
 pub struct Entry {
-    pub frame: Bytes,
+    reply: Bytes,
     db: u32,
     version: Version,
     until: Instant,
@@ -52,7 +52,7 @@ impl Entry {
     /// Redis's reply to GET. A clone shares its bytes.
     #[inline]
     pub fn reply(&self) -> &Bytes {
-        &self.frame
+        &self.reply
     }
 }
 
@@ -61,7 +61,7 @@ struct Size;
 
 impl Weighter<Box<[u8]>, Arc<Entry>> for Size {
     fn weight(&self, key: &Box<[u8]>, entry: &Arc<Entry>) -> u64 {
-        (key.len() + entry.frame.len()) as u64 + ENTRY_OVERHEAD
+        (key.len() + entry.reply.len()) as u64 + ENTRY_OVERHEAD
     }
 }
 
@@ -115,7 +115,7 @@ impl Near {
         key: &[u8],
         version: Version,
         reader: &Identity,
-        frame: &[u8],
+        reply: &[u8],
         asked: Instant,
         life: Duration,
     ) {
@@ -125,7 +125,7 @@ impl Near {
         let mut until = asked + life.min(Duration::from_millis(self.longest_life.load(SeqCst)));
         let mut users = SmallVec::new();
         if let Some(known) =
-            self.current(key, version, reader.db, asked).filter(|known| *known.frame == *frame)
+            self.current(key, version, reader.db, asked).filter(|known| *known.reply == *reply)
         {
             users.extend(known.users.iter().filter(|user| **user != reader.user).cloned());
             until = until.min(known.until);
@@ -133,7 +133,7 @@ impl Near {
         users.push(reader.user.clone());
         self.entries.insert(
             key.into(),
-            Arc::new(Entry { frame: Bytes::copy_from_slice(frame), db: reader.db, version, until, users }),
+            Arc::new(Entry { reply: Bytes::copy_from_slice(reply), db: reader.db, version, until, users }),
         );
     }
 

@@ -13,21 +13,28 @@ pub const SLOTS: usize = 16384;
 
 #[derive(Clone)]
 pub struct Map {
-    pub version: u64,
+    version: u64,
     pub primaries: Vec<Arc<Node>>,
     /// For a Cluster, each slot's index in `primaries`. It is empty otherwise.
     owners: Vec<u16>,
     /// The index of the default node in `primaries`.
     default_node: usize,
-    pub roster: u8,
-    pub commands: Arc<Table>,
+    primaries_digest: u8,
+    commands: Arc<Table>,
 }
 
 impl Map {
     /// The map while Redis has not been found.
     pub fn empty() -> Self {
         let commands = Arc::new(Table::builtin());
-        Self { version: 0, primaries: Vec::new(), owners: Vec::new(), default_node: 0, roster: 0, commands }
+        Self {
+            version: 0,
+            primaries: Vec::new(),
+            owners: Vec::new(),
+            default_node: 0,
+            primaries_digest: 0,
+            commands,
+        }
     }
 
     #[cfg(test)]
@@ -63,7 +70,7 @@ impl Map {
 
     /// For a Cluster, a digest of which nodes are primaries, by which a SCAN cursor shows that they changed.
     pub fn primaries_digest(&self) -> u8 {
-        self.roster
+        self.primaries_digest
     }
 
     #[inline]
@@ -134,7 +141,7 @@ impl Map {
         preferred: Option<u64>,
     ) {
         self.default_node = primaries.iter().position(|node| Some(node.id()) == preferred).unwrap_or(0);
-        (self.primaries, self.owners, self.roster) = (primaries, owners, digest);
+        (self.primaries, self.owners, self.primaries_digest) = (primaries, owners, digest);
     }
 
     pub(super) fn set_commands(&mut self, commands: Table) {
@@ -143,8 +150,8 @@ impl Map {
 
     pub(super) fn same_as(&self, other: &Self) -> bool {
         self.primaries.iter().map(|node| node.id()).eq(other.primaries.iter().map(|node| node.id()))
-            && (self.default_node, self.roster, &self.owners)
-                == (other.default_node, other.roster, &other.owners)
+            && (self.default_node, self.primaries_digest, &self.owners)
+                == (other.default_node, other.primaries_digest, &other.owners)
             && Arc::ptr_eq(&self.commands, &other.commands)
     }
 }

@@ -103,10 +103,6 @@ impl Topology {
         self.tracked.checks.request();
     }
 
-    pub fn doubt(&self) {
-        self.request_check();
-    }
-
     /// Has the map checked, and waits for the end of a check that began after this call.
     pub async fn recheck(&self) {
         let ended = self.tracked.checks.next_ended();

@@ -21,7 +21,7 @@ pub struct Redirect {
 }
 
 impl Redirect {
-    pub fn parse(code: &str, detail: &str, sender: &Address) -> Option<Self> {
+    pub(super) fn parse(code: &str, detail: &str, sender: &Address) -> Option<Self> {
         let (slot, address) = detail.split_once(' ').filter(|_| code == "MOVED" || code == "ASK")?;
         let (host, port) = address.trim_end().rsplit_once(':')?;
         let address = announced_address(host, port.parse().ok()?, sender);

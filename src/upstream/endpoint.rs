@@ -163,7 +163,7 @@ impl Endpoint {
     fn verify(&self, server: &ServerId, info: &Bytes) -> Result<(), DialError> {
         if server.is_contradicted_by(info) {
             self.obsolete.send_replace(Some(Obsolete::Moved));
-            return Err(DialError::moved(&self.address));
+            return Err(DialError::new(&self.address, Obsolete::Moved));
         }
         Ok(())
     }

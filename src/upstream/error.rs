@@ -15,8 +15,6 @@ pub struct DialError {
 enum Cause {
     #[error("{0}")]
     Failed(String),
-    #[error("the address now leads to another server")]
-    Moved,
     /// Only the error's code is kept, because its text may quote the client's password.
     #[error("it answered {0} to this client's handshake")]
     LoginRefused(String),
@@ -29,10 +27,6 @@ impl DialError {
         Self { address: address.clone(), cause: Cause::Failed(cause.to_string()) }
     }
 
-    pub(super) fn moved(address: &Address) -> Self {
-        Self { address: address.clone(), cause: Cause::Moved }
-    }
-
     pub(super) fn login_refused(address: &Address, code: String) -> Self {
         Self { address: address.clone(), cause: Cause::LoginRefused(code) }
     }
@@ -41,11 +35,6 @@ impl DialError {
     pub(super) fn turned_away(address: &Address, reply: &[u8]) -> Option<Self> {
         let is_final = reply.starts_with(b"-ERR max number of clients") || reply.starts_with(b"-DENIED");
         is_final.then(|| Self { address: address.clone(), cause: Cause::TurnedAway(reply.into()) })
-    }
-
-    /// Whether a server answered, but not the one that the node stands for. The next map will name the new one.
-    pub fn has_moved(&self) -> bool {
-        matches!(self.cause, Cause::Moved)
     }
 
     /// Whether Redis is up, and answered a command of the client's login with an error.

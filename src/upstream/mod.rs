@@ -11,6 +11,7 @@ mod login;
 mod multiplexed;
 mod node;
 mod pool;
+mod prober;
 mod pubsub;
 mod server_id;
 mod socket;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use bb8_redis::bb8::{self, ErrorSink, ManageConnection, PooledConnection, QueueStrategy};
 use bb8_redis::redis::{Cmd, FromRedisValue};
+use foldhash::HashMap;
+use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -60,6 +62,38 @@ impl Purpose {
     }
 }
 
+/// One server's pools, each for one purpose and database. A pool is made when it is first used.
+pub(super) struct Pools {
+    endpoint: Arc<Endpoint>,
+    pools: RwLock<HashMap<(Purpose, u32), Arc<Pool>>>,
+}
+
+impl Pools {
+    pub fn new(endpoint: Arc<Endpoint>) -> Self {
+        Self { endpoint, pools: RwLock::default() }
+    }
+
+    pub fn get(&self, purpose: Purpose, db: u32) -> Arc<Pool> {
+        if let Some(pool) = self.pools.read().get(&(purpose, db)) {
+            return pool.clone();
+        }
+        let new = || Arc::new(Pool::new(self.endpoint.clone(), purpose, db));
+        self.pools.write().entry((purpose, db)).or_insert_with(new).clone()
+    }
+
+    /// Any pool for `db` that has an open connection. That of the probes comes last, to keep writes off it.
+    pub fn any_connected(&self, db: u32) -> Option<Arc<Pool>> {
+        let pools = self.pools.read();
+        let connected = pools.iter().filter(|((_, its_db), pool)| *its_db == db && pool.has_connection());
+        connected.min_by_key(|((purpose, _), _)| *purpose == Purpose::Probe).map(|(_, pool)| pool.clone())
+    }
+
+    /// Has later commands use a new pool. Those that are under way keep their connections.
+    pub fn discard(&self, pool: &Arc<Pool>) {
+        self.pools.write().retain(|_, other| !Arc::ptr_eq(other, pool));
+    }
+}
+
 /// The latest failure to connect, and when it happened.
 type Failure = Option<(CallError, Instant)>;
 
@@ -71,7 +105,7 @@ pub(super) struct Pool {
 
 impl Pool {
     /// Opens no connection until one is needed.
-    pub fn new(endpoint: Arc<Endpoint>, purpose: Purpose, db: u32) -> Self {
+    fn new(endpoint: Arc<Endpoint>, purpose: Purpose, db: u32) -> Self {
         let failure = watch::Sender::new(None);
         let connections = bb8::Pool::builder()
             .max_size(purpose.max_connections())
@@ -88,7 +122,7 @@ impl Pool {
         Self { connections, failure, pipeline_depth: purpose.pipeline_depth() }
     }
 
-    pub fn has_connection(&self) -> bool {
+    fn has_connection(&self) -> bool {
         self.connections.state().connections > 0
     }
 

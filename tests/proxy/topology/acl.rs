@@ -85,7 +85,8 @@ fn the_documented_acl_is_enough_in_a_cluster() {
     cluster.nodes.iter().for_each(|node| grant(node, "-cluster"));
     let proxy = Proxy::start(&cluster.url(), "[redis]\nusername = 'herdgate'\npassword = 'PASSWORD'");
     proxy.wait_for_log("CLUSTER SLOTS is refused");
-    assert!(proxy.call("PING").error().contains("CLUSTER SLOTS is refused"));
+    assert!(proxy.http("/readyz").1.contains("CLUSTER SLOTS is refused"));
+    assert_eq!(proxy.ask("PING").read_to_end(), "");
 }
 
 #[test]
@@ -140,8 +141,14 @@ fn a_user_that_is_created_later_is_taken_up() {
     proxy.allow("").wait_for_log("check redis.username and redis.password");
     cluster.nodes.iter().for_each(|node| grant(node, ""));
     proxy.wait_for_log("cluster=true");
-    let (mut client, key) = (proxy.client(), cluster.key_on(2, "item:"));
-    client.ok("AUTH app app");
-    eventually("the Cluster is used", || !client.call(["GET", &key]).is_error());
+    let key = cluster.key_on(2, "item:");
+    eventually("the Cluster is used", || {
+        // A client that connected while the seed was taken for a single Redis is closed.
+        let mut client = proxy.client();
+        client
+            .try_call("AUTH app app")
+            .and_then(|_| client.try_call(["GET", &key]))
+            .is_ok_and(|it| !it.is_error())
+    });
     assert_eq!(cluster.nodes[2].call(["EXISTS", &key]).int(), 1);
 }

@@ -17,14 +17,14 @@ struct Scene {
 }
 
 impl Scene {
-    /// The victim is the node with the clients' homes, or so many after it.
-    fn set(after_home: usize) -> Self {
+    /// The victim is the default node, or the one so many after it.
+    fn set(after_default: usize) -> Self {
         let (mut cluster, origin) = (Cluster::start(), echo_origin());
         let proxy = Proxy::start(&cluster.url(), &item_config(&origin, "near_ttl = '1h'"));
         proxy.allow("the near cache is off");
         let mut bystander = proxy.client();
         bystander.ok("CLIENT SETNAME bystander");
-        let victim = (cluster.home_of(&mut bystander) + after_home) % 3;
+        let victim = (cluster.home_of(&mut bystander) + after_default) % 3;
         let replica = cluster.add_replica(victim);
         let key = cluster.key_on(victim, "item:");
         await_near(&proxy, &mut bystander, &key, &key["item:".len()..]);
@@ -41,7 +41,7 @@ impl Scene {
         let successor = &self.cluster.nodes[self.replica];
         self.traffic.await_recovery(what, successor);
         let outcome = self.traffic.finish(successor);
-        eventually("the bystander has a home", || self.bystander.call("CLIENT GETNAME") == bulk("bystander"));
+        eventually("the bystander is served", || self.bystander.call("CLIENT GETNAME") == bulk("bystander"));
         self.origin.script(|_| (200, "later".into()));
         successor.call(["DEL", &self.key]).int();
         await_near(&self.proxy, &mut self.bystander, &self.key, "later");
@@ -50,8 +50,8 @@ impl Scene {
     }
 }
 
-fn kill(after_home: usize, what: &str) {
-    let mut scene = Scene::set(after_home);
+fn kill(after_default: usize, what: &str) {
+    let mut scene = Scene::set(after_default);
     scene.hasten();
     scene.cluster.nodes[scene.victim].kill();
     scene.recover(what);
@@ -63,8 +63,8 @@ fn service_returns_after_a_primary_is_killed() {
 }
 
 #[test]
-fn service_returns_after_the_primary_with_the_homes_is_killed() {
-    kill(0, "a killed Cluster primary with the homes");
+fn service_returns_after_the_default_node_is_killed() {
+    kill(0, "a killed default node");
 }
 
 #[test]

@@ -5,12 +5,15 @@ mod cluster_commands;
 mod cluster_failover;
 mod cluster_loading;
 mod cluster_state;
+mod moves;
+mod pools;
 mod protected;
 mod resharding;
 mod sentinel;
 mod tls;
 mod traffic;
 mod transactions;
+mod unusual_servers;
 
 use crate::support::*;
 

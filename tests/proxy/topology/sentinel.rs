@@ -102,9 +102,10 @@ fn a_wrong_setup_is_named() {
     let (group, origin) = (Monitored::start(1, &[], &[]), echo_origin());
     let sentinel = &group.sentinels[0];
     let says = |proxy: Proxy, cause: &str| {
-        assert!(proxy.call("GET k").error().contains(cause), "{cause}");
+        assert_eq!(proxy.ask("GET k").read_to_end(), "", "{cause}");
         proxy.wait_for_log(cause);
-        assert_eq!(proxy.http("/readyz").0, 503);
+        let (status, reason) = proxy.http("/readyz");
+        assert!(status == 503 && reason.contains(cause), "{status} {reason}");
     };
     says(Proxy::start(&sentinel.url(), ""), "redis.sentinel_master must be set");
     says(Proxy::start(&sentinel.url(), "redis.sentinel_master = 'other'"), "knows no primary named");
