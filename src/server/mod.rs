@@ -185,6 +185,8 @@ impl Server {
         let release_time = RELEASE_TIME.min(time / 4);
         if timeout(time - release_time, join_all(self.stopped)).await.is_err() {
             warn!("drain_timeout is up, so some clients are closed with replies still owed");
+            // Clients are closed before their loads are cancelled, or they would take that for their command's error.
+            self.workers.iter().for_each(WorkerHandle::stop);
         }
         let _ = timeout(release_time, self.shared.cache.stop()).await;
     }
