@@ -69,7 +69,8 @@ fn a_write_through_this_proxy_does_not_wait_for_the_push() {
         let mut reader = warmed(&stack, &proxy);
         let _push = relay.hold_reply("invalidate");
         proxy.client().pipeline(write.split(';'));
-        assert_ne!(reader.call("GET item:1"), bulk("old"), "{write}");
+        let expected = if write.starts_with("SET") { bulk("new") } else { nil() };
+        assert_eq!(reader.call("GET item:1"), expected, "{write}");
     }
 }
 
@@ -136,20 +137,25 @@ fn without_tracking_it_stays_off_and_says_so() {
 
 #[test]
 fn an_entry_outlives_neither_its_key_nor_its_freshness() {
-    for (rule, life) in [("", "PX 700"), ("stale_for = '1m'", "PX 60700")] {
+    for (rule, life) in [("", "PX 400"), ("stale_for = '1m'", "PX 60400")] {
         let stack = near(rule);
         stack.origin.set("/1", "new");
         let (relay, proxy) = stack.relayed();
-        let mut client = warmed(&stack, &proxy);
-        client.ok(format!("SET item:1 old {life}"));
-        let spare = if rule.is_empty() { 0 } else { 60_000 };
-        client.call("GET item:1");
-        // Asking Redis for the key's TTL would make it push the expiry.
-        let end = std::time::Instant::now()
-            + millis((stack.redis.call("PTTL item:1").int() - spare).max(0) as u64 + 5);
-        let _push = relay.hold_reply("invalidate");
-        std::thread::sleep(end.saturating_duration_since(std::time::Instant::now()) + millis(20));
-        assert_eq!(client.call("GET item:1"), bulk("new"), "{rule}");
+        // A try proves nothing if the value never was in memory, or if the stalled feed has turned the cache off.
+        eventually("an entry has ended by its own time", || {
+            let mut client = warmed(&stack, &proxy);
+            client.pipeline([&format!("SET item:1 old {life}"), "SET clock x PX 410"]);
+            let before = proxy.metric("reads_total outcome=near");
+            let is_running = || stack.redis.call("EXISTS clock").int() == 1;
+            while proxy.metric("reads_total outcome=near") == before && is_running() {
+                client.call("GET item:1");
+            }
+            let was_near = proxy.metric("reads_total outcome=near") > before;
+            let _push = relay.hold_reply("invalidate");
+            eventually("the value's time is up", || !is_running());
+            assert_eq!(client.call("GET item:1"), bulk("new"), "{rule}");
+            was_near && proxy.metric("near_live") == 1
+        });
     }
 }
 

@@ -24,25 +24,35 @@ fn shop(id: usize) -> Reply {
     bulk(format!(r#"{{"id":{id},"name":"shop {id}"}}"#))
 }
 
-fn stampede(engine: Engine, query: &str) {
-    let (database, config) = shops(engine, &format!("query = '{query}'"));
-    let redis = Redis::start();
+/// A relay in front of the database, and the configuration that goes through it.
+fn relayed(database: &Database, config: &str) -> (Relay, String) {
+    let address = format!("127.0.0.1:{}", database.server().port);
+    let relay = Relay::start(&address);
+    let config = config.replace(&address, &relay.address());
+    (relay, config)
+}
+
+fn stampede(engine: Engine, placeholder: &str) {
+    let (database, config) = shops(engine, &format!("query = 'SELECT * FROM shop WHERE id = {placeholder}'"));
+    let (redis, (relay, config)) = (Redis::start(), relayed(&database, &config));
     let fleet = Proxy::fleet(3, &redis.url(), &config);
-    assert_eq!(Herd::send(&fleet, 1000, "GET shop:7").reply(), shop(7));
-    assert_eq!(database.executed("FROM shop"), 1);
     let total = |query| fleet.iter().map(|proxy| proxy.metric(query)).sum::<u64>();
-    assert_eq!((total("reads_total"), total("reads_total outcome=loaded")), (1000, 1));
-    assert!(total("reads_total outcome=coalesced") > 0);
+    let gate = relay.hold_request("");
+    let mut herd = Herd::send(&fleet, 1000, "GET shop:7");
+    eventually("all have missed", || total("waiters") == 1000);
+    gate.open();
+    assert_eq!((herd.reply(), database.executed("FROM shop")), (shop(7), 1));
+    assert_eq!((total("reads_total outcome=loaded"), total("reads_total outcome=coalesced")), (1, 999));
 }
 
 #[test]
 fn a_thousand_clients_on_three_proxies_cause_one_query_in_postgresql() {
-    stampede(Engine::Postgres, "SELECT shop.* FROM shop, pg_sleep(0.5) WHERE id = $1");
+    stampede(Engine::Postgres, "$1");
 }
 
 #[test]
 fn a_thousand_clients_on_three_proxies_cause_one_query_in_mariadb() {
-    stampede(Engine::Mariadb, "SELECT * FROM shop WHERE id = ? AND SLEEP(0.5) = 0");
+    stampede(Engine::Mariadb, "?");
 }
 
 #[test]
@@ -53,9 +63,8 @@ fn five_hundred_cold_keys_cost_at_most_five_queries() {
             engine,
             &format!("query = '{select} {one}'\nbatch_query = '{select} {many}'\nbatch_key = 'id'"),
         );
-        let (redis, address) = (Redis::start(), format!("127.0.0.1:{}", database.server().port));
-        let relay = Relay::start(&address);
-        let proxy = Proxy::start(&redis.url(), &config.replace(&address, &relay.address()));
+        let (redis, (relay, config)) = (Redis::start(), relayed(&database, &config));
+        let proxy = Proxy::start(&redis.url(), &config);
         let gets = |first: usize| (first..first + 500).map(|id| format!("GET shop:{id}"));
         let mget: String = (1..=500).map(|id| format!(" shop:{id}")).collect();
         let ways: [Vec<Vec<String>>; 3] = [

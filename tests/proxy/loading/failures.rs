@@ -94,11 +94,11 @@ fn an_origin_that_hangs_times_out_and_then_opens_the_breaker() {
 #[test]
 fn readers_are_answered_and_coalesced_when_redis_takes_no_writes() {
     let nowhere = format!("REPLICAOF 127.0.0.1 {}", databases::free_port());
-    for ban in [
-        "CONFIG SET maxmemory 1",
-        &nowhere,
-        "CONFIG SET min-replicas-to-write 1",
-        "ACL SETUSER default -@scripting",
+    for (ban, cause) in [
+        ("CONFIG SET maxmemory 1", "full"),
+        (&nowhere, "replica"),
+        ("CONFIG SET min-replicas-to-write 1", "read_only"),
+        ("ACL SETUSER default -@scripting", "denied"),
     ] {
         let stack = Stack::start("");
         // Redis 6 lets scripts write whatever the number of replicas, so the value is simply stored.
@@ -122,6 +122,7 @@ fn readers_are_answered_and_coalesced_when_redis_takes_no_writes() {
             (nil(), nil()),
             "{ban}"
         );
+        assert!(stack.proxy.metric(&format!("store_failures_total cause={cause}")) > 0, "{ban}");
         assert_eq!(stack.proxy.call("SET item:1 x"), stack.redis.call("SET item:1 x"), "{ban}");
     }
 }

@@ -78,3 +78,28 @@ fn the_proxy_waits_for_a_lease_and_looks_again_at_each_wake_message() {
     redis.ok(["SET", LEASE_KEY, "Nsomeone"]);
     assert_eq!((waiter.read(), stack.origin.fetches()), (nil(), 0));
 }
+
+#[test]
+fn a_rule_that_a_change_may_clear_lists_each_key_before_it_fetches_it() {
+    let database = format!("url = 'postgres://app@127.0.0.1:{}/shop'", databases::free_port());
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let config = item_config(&origin, "invalidate = [{ origin = 'db', table = 'item' }]");
+    let proxy = Proxy::start(&redis.url(), &format!("origins.db = {{ {database} }}\n{config}"));
+    // The database is never there.
+    proxy.allow("");
+    let (gate, mut redis) = (origin.hold(), redis.client());
+    let mut reader = proxy.ask("GET item:1");
+    gate.reached();
+    let index = redis.call("KEYS herdgate:{*}i:item").items()[0].text();
+    let score = |redis: &mut Client| redis.call(["ZSCORE", &index, "item:1"]).text().parse::<f64>().unwrap();
+    let (first, now) = (score(&mut redis), redis.call("TIME").items()[0].text().parse::<f64>().unwrap());
+    assert!((3600.0..4000.0).contains(&(first / 1e6 - now)), "{first}");
+    assert!(redis.call(["TTL", &index]).int() > 80_000);
+    gate.open();
+    reader.read();
+
+    redis.call(["ZADD", &index, "1", "item:expired", "-1", ""]);
+    reader.pipeline(["DEL item:1", "GET item:1"]);
+    assert!(score(&mut redis) > first);
+    assert_eq!(redis.call(["ZRANGE", &index, "0", "-1"]), array([bulk(""), bulk("item:1")]));
+}

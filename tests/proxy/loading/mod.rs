@@ -7,3 +7,4 @@ mod failures;
 mod format;
 mod leases;
 mod misses;
+mod pressure;

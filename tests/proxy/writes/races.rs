@@ -29,8 +29,11 @@ fn a_write_just_before_or_after_the_store_is_seen_by_the_next_reader() {
 
 #[test]
 fn what_a_flight_found_before_a_write_is_not_given_to_a_reader_after_it() {
-    let records = [("item:1", "old", "present"), (LEASE_KEY, "A", "absent"), (LEASE_KEY, "Vold", "kept")];
-    for (key, record, finding) in records {
+    for (key, record, finding, old) in [
+        ("item:1", "old", "present", bulk("old")),
+        (LEASE_KEY, "A", "absent", nil()),
+        (LEASE_KEY, "Vold", "kept", bulk("old")),
+    ] {
         let stack = Stack::start("");
         let (relay, proxy) = stack.relayed();
         let (look, found) = (relay.hold_request("l:item:1"), relay.hold_reply(finding));
@@ -41,8 +44,7 @@ fn what_a_flight_found_before_a_write_is_not_given_to_a_reader_after_it() {
         found.reached();
         let mut late = write_and_read(&stack, &proxy);
         found.open();
-        assert_ne!(early.read(), bulk("new"), "{finding}");
-        assert_eq!(late.read(), bulk("new"), "{finding}");
+        assert_eq!((early.read(), late.read()), (old, bulk("new")), "{finding}");
     }
 }
 
@@ -107,23 +109,32 @@ fn each_write_in_a_pipeline_undoes_the_load_before_it() {
     assert_eq!((replies.last(), stack.origin.fetches()), (Some(&nil()), 3));
 }
 
+/// A user who may not touch the side keys, so that the proxy revokes on a connection of its own.
+const ANN: [&str; 2] = ["ACL SETUSER ann on >pw ~item:* ~other +@all", "AUTH ann pw"];
+
 #[test]
-fn a_write_waits_for_its_revocation_and_that_for_the_settle_mark() {
-    let stack = Stack::start("settle = '1m'");
-    let (relay, proxy) = stack.relayed();
-    let mut redis = stack.redis.client();
-    redis.ok(["SET", LEASE_KEY, "Lsomeone"]);
-    let (mark, revocation) = (relay.hold_request("s:item:1"), relay.hold_request("l:item:1"));
-    let mut writer = proxy.ask("SET item:1 mine");
-    mark.reached();
-    assert!(writer.is_silent_for(millis(50)));
-    assert_eq!(redis.call(["MGET", LEASE_KEY, "item:1"]), array([bulk("Lsomeone"), nil()]));
-    mark.open();
-    revocation.reached();
-    assert!(writer.is_silent_for(millis(50)));
-    assert_eq!(redis.call("GET item:1"), nil());
-    revocation.open();
-    assert_eq!(writer.read(), "+OK\r\n");
+fn redis_gets_the_settle_mark_then_the_revocation_then_the_write() {
+    for login in [&[][..], &ANN] {
+        let stack = Stack::start("settle = '1m'");
+        let (relay, proxy) = stack.relayed();
+        let (mut monitor, mut writer) = (stack.redis.client(), proxy.client());
+        writer.pipeline(login);
+        writer.ok("SET item:2 first");
+        monitor.ok("MONITOR");
+        // Whatever did not wait for the mark would overtake it now.
+        let mark = relay.hold_request("s:item:1");
+        writer.send("SET item:1 mine");
+        mark.reached();
+        assert_eq!(proxy.call("EXISTS other").int(), 0);
+        mark.open();
+        assert_eq!(writer.read(), "+OK\r\n");
+        let lines = std::iter::repeat_with(|| monitor.read().text()).filter(|line| line.contains("item:1"));
+        for (line, command) in
+            lines.take(3).zip([r#"s:item:1" "" "PX""#, r#"l:item:1""#, r#""item:1" "mine""#])
+        {
+            assert!(line.contains(command), "{login:?}: {line} is not {command}");
+        }
+    }
 }
 
 #[test]
@@ -131,7 +142,7 @@ fn a_write_whose_revocation_fails_is_not_sent() {
     let stack = Stack::start("");
     let (relay, proxy) = stack.relayed();
     let mut client = proxy.allow("Redis").client();
-    client.ok("SELECT 0");
+    client.pipeline(ANN);
     // The proxy's own connection is cut, and no new one can be made. The client's stays.
     relay.refuse(true);
     let id = client.call("CLIENT ID").int();
