@@ -32,7 +32,7 @@ const PROCESS: &[Definition<Metrics>] = &[
     ("near_entries", "Values in the near cache.", |m| &m.near_entries),
     ("near_invalidations", "Invalidations applied to the near cache.", |m| &m.near_invalidations),
     ("merged_reads", "GETs answered by an identical GET in the same batch.", |m| &m.merged_reads),
-    ("resent_reads", "Reads sent again after a shared connection was lost.", |m| &m.resent_reads),
+    ("resent_reads", "Reads sent again on a client's own connection.", |m| &m.resent_reads),
     ("redirects", "MOVED and ASK replies followed.", |m| &m.redirects),
     ("reloads", "Configuration reloads applied.", |m| &m.reloads),
     ("reload_failures", "Configuration reloads refused.", |m| &m.reload_failures),
