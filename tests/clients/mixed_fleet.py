@@ -130,19 +130,12 @@ def after_a_build_timed_out(fleet: Fleet) -> None:
 
 
 def while_a_client_refreshes_ahead(fleet: Fleet) -> None:
-    def handed_a_refresh() -> bool:
-        if call(fleet.first, "GET", "shop:1") is not None:
-            return False
-        # Only during a refresh does a second reader get the value that the first was denied.
-        if any(
-            fleet.redis.client.type(key) == "string" and "earlier" in str(fleet.redis.client.get(key))
-            for key in fleet.side_keys()
-        ):
-            return True
-        call(fleet.first, "SET", "shop:1", "earlier", "EX", 3)
-        return False
+    def is_moved_aside() -> bool:
+        # The value is stored again if it has expired unnoticed, as on a machine that stalled.
+        fleet.redis.client.set("shop:1", "earlier", nx=True, ex=6)
+        return call(fleet.first, "GET", "shop:1") is None and bool(fleet.redis.client.keys("*}k:shop:1"))
 
-    wait_until("a refresh", handed_a_refresh)
+    wait_until("a refresh", is_moved_aside)
 
 
 def release_is_unharmed(fleet: Fleet, loads: bool) -> None:
