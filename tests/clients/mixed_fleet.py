@@ -51,11 +51,8 @@ class Fleet:
         """Returns once the second proxy has found the first one's lease, and has had to look again."""
         with self.redis.client.monitor() as monitor:
             reads = [self.begin_read(through) for through in (self.first, self.second) * HERD]
-            # Of a proxy's scripts, only the one that asks for a lease reads the key while the origin is held.
             for _ in range(3):
-                while (seen := monitor.next_command())["client_type"] != "lua" or not reads_shop(
-                    seen["command"]
-                ):
+                while not asks_for_lease(monitor.next_command()["command"]):
                     pass
         return reads
 
@@ -63,8 +60,9 @@ class Fleet:
         return set(map(str, self.redis.client.keys())) - {"shop:1"}
 
 
-def reads_shop(command: str) -> bool:
-    return command.lower() == "get shop:1"
+def asks_for_lease(command: str) -> bool:
+    """While the origin is held, no other script is given the key itself."""
+    return command.upper().startswith("EVAL") and "shop:1" in command.split()
 
 
 @contextmanager
