@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 
 use super::output::{BAD, DOUBTFUL, GOOD, count, paint, print};
 use super::{ConfigFile, Failure, block_on, probe};
+use crate::changes;
 use crate::config::{Config, OriginKind};
 use crate::origin::{Loader, Origin};
 use crate::server::{ServerError, is_guarded};
@@ -168,6 +169,25 @@ async fn try_origins(
             let prepared = prepared.map(|()| "the database accepts its queries");
             report.require(&format!("rule {}", rule.name), prepared)?;
         }
+        if changes::is_followed(config, index) {
+            try_change_log(config, index, report).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn try_change_log(config: &Config, origin: usize, report: &mut Report) -> Result<(), Failure> {
+    let subject = format!("change log of {}", config.origins[origin].name);
+    let findings = changes::check(config, origin).await;
+    for finding in &findings {
+        if finding.is_error() {
+            report.require(&subject, Err::<&str, _>(finding))?;
+        } else {
+            print(format!("{}  {subject}: {finding}", paint(DOUBTFUL, "warn")))?;
+        }
+    }
+    if !findings.iter().any(|finding| finding.is_error()) {
+        report.require(&subject, Ok::<_, &str>("it can be read, and shows every table"))?;
     }
     Ok(())
 }

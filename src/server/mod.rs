@@ -23,6 +23,7 @@ pub use acceptor::{needs_password, needs_password as is_guarded};
 pub use watched_files::WatchedFiles;
 
 use crate::cache::{Cache, RulesError};
+use crate::changes::Changes;
 use crate::config::{Config, ConfigError, Listen, Loaded, TlsError};
 use crate::telemetry::Metrics;
 use crate::topology::Topology;
@@ -71,6 +72,7 @@ pub struct Server {
     pub admin: Option<SocketAddr>,
     config: Config,
     shared: Arc<Shared>,
+    changes: Changes,
     workers: Arc<[WorkerHandle]>,
     stopped: Vec<oneshot::Receiver<io::Result<()>>>,
     acceptor: Arc<Acceptor>,
@@ -90,6 +92,7 @@ impl Server {
             return Err(ServerError::Unprotected(open.clone()));
         }
         let cache = Cache::start(&config, topology.clone(), metrics.clone()).await?;
+        let changes = Changes::new(cache.clone(), topology.clone(), metrics.clone());
         let runtime = tokio::runtime::Handle::current();
         let shared = Arc::new(Shared { server: settings.clone(), topology, cache, metrics, runtime });
 
@@ -120,7 +123,19 @@ impl Server {
             addresses.push(listener.address().clone());
             accepting.spawn(acceptor.clone().run(listener));
         }
-        Ok(Self { addresses, admin, config, shared, workers, stopped, acceptor, accepting, draining })
+        changes.configure(&config).await;
+        Ok(Self {
+            addresses,
+            admin,
+            config,
+            shared,
+            changes,
+            workers,
+            stopped,
+            acceptor,
+            accepting,
+            draining,
+        })
     }
 
     /// Never returns while all workers run.
@@ -166,6 +181,7 @@ impl Server {
         self.acceptor.update_certificates(config.server.tls.as_ref())?;
         self.shared.topology.update_access(&config.redis)?;
         self.shared.cache.configure(&config).await?;
+        self.changes.configure(&config).await;
         self.workers.iter().for_each(WorkerHandle::refresh);
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let fixed = self.config.restart_needed(&config);
@@ -183,7 +199,8 @@ impl Server {
         self.workers.iter().for_each(WorkerHandle::drain);
         let time = self.config.server.drain_timeout;
         let release_time = RELEASE_TIME.min(time / 4);
-        if timeout(time - release_time, join_all(self.stopped)).await.is_err() {
+        let stopped = async { tokio::join!(self.changes.stop(), join_all(self.stopped)) };
+        if timeout(time - release_time, stopped).await.is_err() {
             warn!("drain_timeout is up, so some clients are closed with replies still owed");
             // Clients are closed before their loads are cancelled, or they would take that for their command's error.
             self.workers.iter().for_each(WorkerHandle::stop);

@@ -1,0 +1,118 @@
+//! The row-based binary logs of MySQL and MariaDB.
+
+mod cascades;
+mod catalog;
+mod rows;
+mod server;
+mod stream;
+mod transactions;
+mod visibility;
+
+use std::convert::Infallible;
+
+use tokio::task::coop::consume_budget;
+
+use super::decode::Malformed;
+use super::decode::binlog::{Body, Decoder, Event, Unpacker};
+use super::error::{Error, in_time};
+use super::finding::Finding;
+use super::log::{Inspection, Log, Opened, Position, Server, Sink};
+use super::plan::Plan;
+use crate::config;
+use crate::origin::mysql::{Connection, Connector};
+use catalog::Catalog;
+use stream::Stream;
+use transactions::Transactions;
+use visibility::Commit;
+
+/// Without autocommit a connection would read from its first snapshot for ever. The next two decide how
+/// `SHOW CREATE TABLE` quotes names, and the last ends a query that the proxy has given up on.
+const SESSION_SETTINGS: &str =
+    "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, lock_wait_timeout = 10";
+
+pub struct Mysql;
+
+impl Log for Mysql {
+    type Connection = Connection;
+    type Catalog = Catalog;
+    type Commit = Commit;
+    type Stream = Stream;
+
+    async fn connect(origin: &config::Origin, server: Server) -> Result<Connection, Error> {
+        let connector = match server {
+            Server::Loads => Connector::new(origin)?,
+            Server::Source => {
+                // The log belongs to the whole server, and a user who may only read it can enter no database.
+                let mut origin = origin.clone();
+                origin.changes.database.iter_mut().for_each(|database| database.name = None);
+                Connector::for_changes(&origin)?
+            }
+        };
+        let mut connection = connector.connect().await?;
+        connection.simple_query(SESSION_SETTINGS).await?;
+        Ok(connection)
+    }
+
+    async fn inspect(
+        plan: &Plan,
+        loads: &mut Connection,
+        source: &mut Connection,
+    ) -> Result<Inspection<Catalog>, Error> {
+        let mut inspection = catalog::inspect(plan, loads).await?;
+        inspection.findings.splice(..0, server::inspect(source, &inspection.catalog).await?);
+        Ok(inspection)
+    }
+
+    async fn test_login(origin: &config::Origin) -> Result<Option<Finding>, Error> {
+        let mut source = Self::connect(origin, Server::Source).await?;
+        if !server::is_logging(&mut source).await? {
+            return Ok(None);
+        }
+        match Self::open(origin, None).await {
+            Err(error) if server::is_denial(&error) => server::missing_grant(&mut source).await.map(Some),
+            opened => opened.map(|_| None),
+        }
+    }
+
+    async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<Opened<Self>, Error> {
+        let connection = in_time(Self::connect(origin, Server::Source)).await?;
+        let (stream, latest) = Stream::open(connection, saved).await?;
+        Ok(Opened { start: stream.start().clone(), stream, latest })
+    }
+
+    async fn read(
+        mut stream: Stream,
+        plan: &Plan,
+        catalog: &Catalog,
+        sink: Sink<'_, Commit>,
+    ) -> Result<Infallible, Error> {
+        let (mut decoder, mut transactions) =
+            (Decoder::default(), Transactions::new(plan, catalog, stream.start().clone()));
+        // After an event whose very outline is wrong, it is not known where transactions end.
+        let lost = |error: Malformed| Error::position_lost(error);
+        loop {
+            let bytes = stream.next_event().await?;
+            let event = decoder.decode(&bytes).map_err(lost)?;
+            let compressed = if let Ok(Body::Compressed(events)) = event.body { Some(events) } else { None };
+            deliver(event, &mut transactions, &sink).await;
+            if let Some(compressed) = compressed {
+                let mut events = Unpacker::new(compressed).map_err(lost)?;
+                while let Some(event) = events.next_event().map_err(lost)? {
+                    deliver(event, &mut transactions, &sink).await;
+                }
+            }
+        }
+    }
+
+    async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<bool, Error> {
+        visibility::are_visible(loads, commits).await
+    }
+}
+
+async fn deliver(event: Event<'_>, transactions: &mut Transactions<'_>, sink: &Sink<'_, Commit>) {
+    if let Some(transaction) = transactions.read(event) {
+        sink.send(transaction).await;
+    }
+    // Events that are already buffered arrive without a wait, and must not keep the other stages from running.
+    consume_budget().await;
+}

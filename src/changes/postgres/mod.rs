@@ -1,0 +1,128 @@
+//! PostgreSQL's log, by streaming logical replication with the built-in `pgoutput`.
+
+mod catalog;
+mod server;
+mod slot;
+mod transactions;
+mod visibility;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use super::decode::pgoutput;
+use super::error::{DATABASE_PATIENCE, Error, in_time};
+use super::finding::{Effect, Finding};
+use super::log::{Inspection, Log, Opened, Position, Server, Sink};
+use super::plan::Plan;
+use crate::config;
+use crate::origin::postgres::{Connection, Connector};
+use catalog::Catalog;
+use slot::Stream;
+use transactions::Transactions;
+use visibility::Commit;
+
+/// A fast shutdown waits for the last position to be confirmed, so this is short.
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Postgres;
+
+impl Log for Postgres {
+    type Connection = Connection;
+    type Catalog = Catalog;
+    type Commit = Commit;
+    type Stream = Stream;
+
+    async fn connect(origin: &config::Origin, server: Server) -> Result<Connection, Error> {
+        let connector = match server {
+            Server::Loads => Connector::new(origin)?,
+            Server::Source => Connector::for_changes(origin)?,
+        };
+        Ok(connector.connect(&[]).await?)
+    }
+
+    async fn inspect(
+        plan: &Plan,
+        loads: &mut Connection,
+        source: &mut Connection,
+    ) -> Result<Inspection<Catalog>, Error> {
+        let mut findings = server::inspect(&plan.origin, loads, source).await?;
+        let mut inspection = catalog::inspect(plan, loads).await?;
+        findings.append(&mut inspection.findings);
+        Ok(Inspection { findings, ..inspection })
+    }
+
+    async fn test_login(origin: &config::Origin) -> Result<Option<Finding>, Error> {
+        match slot::connect(origin).await {
+            Err(error) if error.sqlstate() == Some(slot::INSUFFICIENT_PRIVILEGE) => {
+                let user = server::current_user(&mut Self::connect(origin, Server::Source).await?).await?;
+                let finding =
+                    Finding::new(Effect::NoReading, format!("the user {user} may not read the log"));
+                Ok(Some(finding.remedy(format!("ALTER ROLE {user} REPLICATION;"))))
+            }
+            connected => connected.map(|_| None),
+        }
+    }
+
+    async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<Opened<Self>, Error> {
+        let (stream, latest) = slot::open(origin, saved).await?;
+        Ok(Opened { start: stream.start.clone(), stream, latest: Commit { xid: None, lsn: latest } })
+    }
+
+    async fn read(
+        stream: Stream,
+        plan: &Plan,
+        catalog: &Catalog,
+        sink: Sink<'_, Commit>,
+    ) -> Result<Infallible, Error> {
+        let transactions = Transactions::new(plan, catalog, stream.start);
+        let Err(error) = pump(stream.connection, transactions, &sink).await;
+        Err(slot::drop_if_unusable(&plan.origin, error).await)
+    }
+
+    async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<bool, Error> {
+        visibility::are_visible(loads, commits).await
+    }
+}
+
+/// Reads messages while the sink has room, and reports the saved position all the while.
+async fn pump(
+    mut connection: Connection,
+    mut transactions: Transactions<'_>,
+    sink: &Sink<'_, Commit>,
+) -> Result<Infallible, Error> {
+    let mut status = interval(STATUS_INTERVAL);
+    status.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut last_heard = Instant::now();
+    loop {
+        let message = tokio::select! {
+            message = connection.read_copy() => message?.ok_or(Error::StreamEnded)?,
+            _ = status.tick() => {
+                if last_heard.elapsed() > DATABASE_PATIENCE {
+                    return Err(Error::DatabaseSilent);
+                }
+                report(&mut connection, sink).await?;
+                continue;
+            }
+        };
+        if let Some(transaction) = transactions.read(pgoutput::decode(&message)) {
+            let mut sent = std::pin::pin!(sink.send(transaction));
+            loop {
+                tokio::select! {
+                    () = &mut sent => break,
+                    _ = status.tick() => report(&mut connection, sink).await?,
+                }
+            }
+        }
+        last_heard = Instant::now();
+        // Messages that are already buffered arrive without a wait, and must not keep the other stages from running.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+async fn report(connection: &mut Connection, sink: &Sink<'_, Commit>) -> Result<(), Error> {
+    // The server takes 0 as no position.
+    let update = pgoutput::status_update(sink.saved().map_or(0, |position| position.offset));
+    in_time(connection.write_copy(&update)).await
+}
