@@ -11,3 +11,6 @@ INSERT INTO employee VALUES
     (3, '李四', '2024-03-03 09:00'),
     (4, 'test_account', '2024-03-04 09:00'),
     (5, 'Administrator', '2024-03-05 09:00');
+
+-- Lets the proxy see the table's changes.
+CREATE PUBLICATION herdgate FOR TABLE employee;

@@ -4,6 +4,10 @@
 #   redis-cli -p 6380 -a example GET cache:shop:1
 #   redis-cli -p 6381 -a example GET cache:shop:1
 #
+# A change in the database reaches both, with no DEL:
+#
+#   docker compose -f deploy/compose/compose.yaml exec postgres psql -U shops -c "UPDATE shop SET sold = 0 WHERE id = 1"
+#
 # The status pages are at http://127.0.0.1:9380/ and http://127.0.0.1:9381/.
 name: herdgate
 
@@ -49,6 +53,8 @@ services:
 
   postgres:
     image: docker.io/library/postgres:17
+    # The proxies follow its change log. The limit keeps their slot from filling the disk while they are down.
+    command: ["postgres", "-c", "wal_level=logical", "-c", "max_slot_wal_keep_size=1GB"]
     environment:
       POSTGRES_USER: shops
       POSTGRES_PASSWORD: ${DB_PASSWORD:-example}
