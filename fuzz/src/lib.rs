@@ -1,5 +1,7 @@
 //! The proxy's parsers, compiled from its own source.
 
+#[path = "../../src/changes/decode/mod.rs"]
+pub mod decode;
 #[path = "../../src/config/pattern.rs"]
 pub mod pattern;
 #[path = "../../src/resp/mod.rs"]
