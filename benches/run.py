@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import changes
 import chart
 import misses
 import pressure
@@ -33,6 +34,7 @@ PARTS = {
     "stampede": ["stampede"],
     "sizing": ["resident", "growth"],
     "pressure": list(pressure.CASES),
+    "changes": ["changes"],
 }
 CHARTED_CASES = 3
 
@@ -116,8 +118,10 @@ class Run:
             case "sizing":
                 sections = self.with_baseline("resident", sizing.resident, lab) if "resident" in cases else {}
                 return sections | ({"growth": sizing.growth(lab, plan)} if "growth" in cases else {})
-            case _:
+            case "pressure":
                 return {"pressure": pressure.measure(lab, plan, cases)}
+            case _:
+                return {"changes": changes.measure(lab, plan.scale)}
 
     def with_baseline(self, name: str, measure: Callable[[Lab, Plan], str], lab: Lab) -> Sections:
         sections = {name: measure(lab, self.plan)}
