@@ -37,8 +37,8 @@ pub use writes::revocation;
 /// The parts without I/O, for tests that play Redis, the origin and the clock themselves.
 #[cfg(test)]
 pub mod core {
-    pub use super::action::{Action, Context, Event, Progress, RequestId};
-    pub use super::answer::{Failure, FillReply, LoadReply};
+    pub use super::action::{Action, Context, Event, Progress};
+    pub use super::answer::{FillReply, LoadReply};
     pub use super::call::{Call, CallResult, Exchange, Step};
     pub use super::fill::EndBuild;
     pub use super::flights::{Admission, Capacity, FlightId, Flights, Ticket};

@@ -176,3 +176,14 @@ fn a_full_table_refuses_new_keys_and_a_stop_releases_all_readers() {
     bench.stop();
     assert_eq!(reader.so_far(), [Miss]);
 }
+
+#[test]
+fn a_build_that_is_only_watched_makes_room_in_a_crowded_table() {
+    let mut bench = bench();
+    let (builder, _) = bench.await_fill();
+    let (_, other) = bench.flights.await_fill(&bench.rule, b"item:2", FillReply::new(drop), bench.now);
+    assert!(matches!(other, Admission::Started(_)));
+    bench.reply(acquired());
+    bench.pass(200);
+    assert_eq!((builder.so_far(), bench.flight, bench.calls.len()), (vec![Build], None, 0));
+}

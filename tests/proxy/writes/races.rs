@@ -139,21 +139,22 @@ fn redis_gets_the_settle_mark_then_the_revocation_then_the_write() {
 
 #[test]
 fn a_write_whose_revocation_fails_is_not_sent() {
-    let stack = Stack::start("");
-    let (relay, proxy) = stack.relayed();
-    let mut client = proxy.allow("Redis").client();
-    client.pipeline(ANN);
-    // The proxy's own connection is cut, and no new one can be made. The client's stays.
-    relay.refuse(true);
-    let id = client.call("CLIENT ID").int();
-    let mut admin = stack.redis.client();
-    let own = admin.call("CLIENT ID").int();
-    for other in (1..own).filter(|other| *other != id) {
-        admin.call(format!("CLIENT KILL ID {other}"));
+    for write in ["SET item:1 mine", "MULTI; SET other x; SET item:1 mine; EXEC"] {
+        let stack = Stack::start("");
+        let (relay, proxy) = stack.relayed();
+        let (mut client, mut admin) = (proxy.allow("").client(), stack.redis.client());
+        client.pipeline(ANN);
+        // Redis has refused this user's own revocation, so the next takes the proxy's connection.
+        client.call("DEL item:2");
+        let revocation = relay.hold_request("l:item:1");
+        client.send_all(write.split(';'));
+        revocation.reached();
+        // That connection is cut, and no new one can be made. The client's stays.
+        relay.refuse(true);
+        admin.call("CLIENT KILL USER default");
+        revocation.open();
+        let replies = client.read_to_end();
+        assert!(!contains(&replies.0, "*2") && (write.contains("MULTI") || replies == ""), "{replies:?}");
+        assert_eq!(admin.call("DBSIZE").int(), 0, "{write}");
     }
-    stack.proxy.allow("Redis");
-    assert!(client.call("SET item:1 mine").error().contains("the write was not sent"));
-    let replies = client.pipeline(["MULTI", "SET other x", "SET item:1 mine", "EXEC", "GET other"]);
-    assert!(replies[3].error().starts_with("EXECABORT"));
-    assert_eq!((&replies[4], admin.call("DBSIZE").int()), (&nil(), 0));
 }
