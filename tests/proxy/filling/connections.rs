@@ -31,18 +31,13 @@ fn a_reader_that_is_handed_a_build_waits_for_no_other_key() {
 }
 
 #[test]
-fn a_reader_that_waits_holds_no_build() {
-    let (redis, [proxy]) = fleet(PATIENT);
-    let mut first = builder(&proxy, "item:1");
+fn no_build_is_held_up_behind_a_read_that_waits() {
+    let (_redis, [proxy]) = fleet(PATIENT);
+    builder(&proxy, "item:1");
+    assert_eq!(proxy.client().pipeline(["GET item:1", "GET item:2"]), [nil(), nil()]);
     let mut waiting = waiter(&proxy, "item:1");
-    let misses = redis.info("keyspace_misses");
-    waiting.send("GET item:2");
-    eventually("Redis has been asked", || redis.info("keyspace_misses") != misses);
-    // Either the waiting reader is released with the second build, or the next reader gets it.
-    let mut next = proxy.ask("GET item:2");
-    eventually("somebody can build", || !waiting.is_silent_for(millis(5)) || !next.is_silent_for(millis(5)));
-    first.ok("MSET item:1 one item:2 two");
-    assert!([waiting.read_many(2).remove(1), next.read()].contains(&nil()));
+    waiting.send("GET item:3");
+    assert_eq!((waiting.read_many(2), proxy.metric("builds_total")), (vec![nil(), nil()], 3));
 }
 
 #[test]
