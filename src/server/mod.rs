@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
-pub use acceptor::{needs_password, needs_password as is_guarded};
+pub use acceptor::needs_password;
 pub use watched_files::WatchedFiles;
 
 use crate::cache::{Cache, RulesError};

@@ -14,7 +14,7 @@ pub const SLOTS: usize = 16384;
 #[derive(Clone)]
 pub struct Map {
     version: u64,
-    pub primaries: Vec<Arc<Node>>,
+    primaries: Vec<Arc<Node>>,
     /// For a Cluster, each slot's index in `primaries`. It is empty otherwise.
     owners: Vec<u16>,
     /// The index of the default node in `primaries`.
@@ -87,10 +87,6 @@ impl Map {
     #[inline]
     pub fn default_node(&self) -> Option<&Arc<Node>> {
         self.primaries.get(self.default_node)
-    }
-
-    pub fn entry(&self) -> Option<&Arc<Node>> {
-        self.default_node()
     }
 
     /// A slot that no one serves goes to the default node, which says so in Redis's words.

@@ -116,10 +116,6 @@ impl Topology {
         role::serves_anonymous_clients(&node).await.unwrap_or(false)
     }
 
-    pub async fn call<T: FromRedisValue>(&self, db: u32, slot: u16, command: &Cmd) -> Result<T, CallError> {
-        self.run(Purpose::Load, db, slot, command).await
-    }
-
     /// Runs one of the proxy's own commands on the server that holds `slot`, following redirects and failovers.
     /// The command may run twice, so it must be safe to repeat.
     pub async fn run<T: FromRedisValue>(

@@ -35,6 +35,10 @@ impl Endpoint {
         Self { address, dialer, server: Mutex::new(server), obsolete: watch::Sender::new(None) }
     }
 
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
     pub fn dialer(&self) -> &Dialer {
         &self.dialer
     }

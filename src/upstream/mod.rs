@@ -2,7 +2,6 @@
 
 mod buffer;
 mod connection;
-mod control;
 mod dial;
 mod endpoint;
 mod error;
@@ -19,7 +18,6 @@ mod streams;
 
 pub use buffer::Buffer;
 pub use connection::{Connection, Frame, decode};
-pub use control::{Control, Protocol};
 pub use dial::{Access, Dialer, tune};
 pub use endpoint::Obsolete;
 pub use error::{CallError, DialError};

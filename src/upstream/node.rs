@@ -17,8 +17,7 @@ use super::server_id::{Comparison, ServerId};
 use crate::config::Address;
 
 pub struct Node {
-    pub id: u64,
-    pub address: Address,
+    id: u64,
     endpoint: Arc<Endpoint>,
     pools: Arc<Pools>,
     prober: Arc<Prober>,
@@ -29,10 +28,10 @@ impl Node {
     /// connection goes wherever the address leads at the time.
     pub fn new(address: Address, dialer: Arc<Dialer>, server: ServerId) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let endpoint = Arc::new(Endpoint::new(address.clone(), dialer, server));
+        let endpoint = Arc::new(Endpoint::new(address, dialer, server));
         let pools = Arc::new(Pools::new(endpoint.clone()));
         let prober = Prober::new(endpoint.clone(), pools.clone());
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), address, endpoint, pools, prober })
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), endpoint, pools, prober })
     }
 
     /// A node on a loopback port, which needs neither a runtime nor a server until something is sent to it.
@@ -50,7 +49,7 @@ impl Node {
 
     #[inline]
     pub fn address(&self) -> &Address {
-        &self.address
+        self.endpoint.address()
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
@@ -140,9 +139,5 @@ impl Node {
 
     pub async fn is_missing_from_dns(&self) -> bool {
         self.endpoint.is_missing_from_dns().await
-    }
-
-    pub async fn call<T: FromRedisValue>(&self, db: u32, command: &Cmd) -> Result<T, CallError> {
-        self.run(Purpose::Load, db, command).await
     }
 }
