@@ -4,13 +4,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use humantime::format_duration;
 
-use super::output::{BAD, DOUBTFUL, GOOD, count, paint, print};
+use super::output::{BAD, DOUBTFUL, GOOD, count, note, paint, print};
 use super::{ConfigFile, Failure, block_on, probe};
 use crate::changes;
-use crate::config::{Config, OriginKind};
+use crate::config::{Config, OriginKind, Rule, StaleFor};
 use crate::origin::{Loader, Origin};
-use crate::server::{ServerError, is_guarded};
+use crate::server::{ServerError, needs_password};
 use crate::telemetry::Metrics;
 use crate::topology::Topology;
 
@@ -25,6 +26,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let config = args.file.load()?;
+    config.rules.iter().filter_map(own_ttl_warning).for_each(note);
     block_on(1, async {
         // What `run` builds before it connects, so that a bad certificate or header shows here too.
         config.server.tls.as_ref().map(|tls| tls.build()).transpose()?;
@@ -52,6 +54,22 @@ pub fn run(args: Args) -> Result<(), Failure> {
             failures => Err(format!("{} failed", count(failures, "check")).into()),
         }
     })
+}
+
+/// A raw value's age is read from its TTL, which surprises an application that still writes the key itself.
+fn own_ttl_warning(rule: &Rule) -> Option<String> {
+    let (limit, remedy) = match rule.policy.stale_for.filter(|_| !rule.policy.envelope)? {
+        StaleFor::Limited(time) => (
+            format!("a TTL of {} or less", format_duration(time)),
+            format!("give it a TTL of {}", format_duration(rule.policy.ttl + time)),
+        ),
+        StaleFor::Forever => ("any TTL".to_owned(), "have it delete the key instead".to_owned()),
+    };
+    Some(format!(
+        "warning: rule {}: because of stale_for, a value with {limit} counts as expired and is loaded again. \
+         If the application writes these keys too, {remedy}",
+        rule.name
+    ))
 }
 
 #[derive(Default)]
@@ -92,7 +110,7 @@ async fn try_redis(config: &Config, topology: &Topology, report: &mut Report) ->
     if !report.require("Redis", topology.health().map(|()| describe(topology)))? {
         return Ok(());
     }
-    if let Some(open) = config.server.listen.iter().find(|listen| is_guarded(listen, &config.server)) {
+    if let Some(open) = config.server.listen.iter().find(|listen| needs_password(listen, &config.server)) {
         let exposed = topology.is_unprotected().await.then(|| ServerError::Unprotected(open.clone()));
         report.require("listen", exposed.map_or(Ok("Redis asks clients for a password"), Err))?;
     }
@@ -120,6 +138,10 @@ async fn try_redis(config: &Config, topology: &Topology, report: &mut Report) ->
             report.require(&format!("rule {}", rule.name), keys)?;
         }
     }
+    if config.rules.iter().any(|rule| !rule.invalidate.is_empty()) {
+        let clearing = probe::clearing(topology).await.map(|()| "the proxy may list a rule's keys");
+        report.require("clearing", clearing.map_err(|cause| format!("`invalidate` cannot work: {cause}")))?;
+    }
     let waking = probe::waking(topology).await.map(|()| "a message from one proxy reaches the others");
     report.prefer("waking", waking, "waiters poll for other proxies' loads, so they wait longer")?;
 
@@ -141,7 +163,7 @@ async fn try_redis(config: &Config, topology: &Topology, report: &mut Report) ->
 
 fn describe(topology: &Topology) -> String {
     let map = topology.map();
-    let addresses: Vec<_> = map.primaries.iter().map(|node| node.address.to_string()).collect();
+    let addresses: Vec<_> = map.primaries().iter().map(|node| node.address().to_string()).collect();
     let addresses = addresses.join(", ");
     match &topology.config().sentinel {
         Some(sentinel) => format!("the Sentinels' primary `{}` is at {addresses}", sentinel.master),

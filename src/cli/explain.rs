@@ -1,22 +1,20 @@
 //! `herdgate explain`. It never talks to Redis.
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use humantime::format_duration;
 
-use super::output::{STRONG, count, elapsed, paint, print, print_value, printable};
+use super::output::{count, elapsed, field, print_value, printable};
 use super::{ConfigFile, Failure, block_on};
 use crate::cache::epoch_millis;
-use crate::config::{CaptureKind, Config, FilledBy, Matcher, Policy, Rule, StaleFor, Strategy};
+use crate::config::{
+    CaptureKind, Config, FilledBy, InvalidatedKeys, Invalidation, Matcher, Policy, Rule, StaleFor, Strategy,
+};
 use crate::origin::{Loader, Origin, Urgency};
 use crate::telemetry::Metrics;
-
-/// The longest label, and a gap.
-const LABEL_WIDTH: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,29 +25,37 @@ pub struct Args {
     /// Also send the request and print the value, without storing it
     #[arg(long)]
     load: bool,
-    /// The Redis database that the client has selected
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    db: u32,
+    /// The Redis database that the client has selected [default: the one in `redis.url`, or 0]
+    #[arg(long, value_name = "N")]
+    db: Option<u32>,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let (config, key) = (args.file.load()?, args.key.as_bytes());
+    let db = args.db.unwrap_or(config.redis.db);
     field("key", printable(key))?;
-    let Some(index) = Matcher::new(&config.rules).find(args.db, key) else {
+    let Some(index) = Matcher::new(&config.rules).find(db, key) else {
         field("rule", "none: no rule matches, so the key is passed through")?;
-        near_misses(&config, args.db, key).try_for_each(|hint| field("hint", hint))?;
+        near_misses(&config, db, key).try_for_each(|hint| field("hint", hint))?;
         return if args.load { Err("there is nothing to load".into()) } else { Ok(()) };
     };
     let rule = &config.rules[index];
     field("rule", &rule.name)?;
     field("pattern", &rule.pattern)?;
-    for (capture, value) in rule.pattern.captures().iter().zip(rule.pattern.extract(key).unwrap_or_default())
-    {
-        field("capture", format_args!("{} = {value}", capture.name))?;
+    let captures = rule.pattern.extract(key).unwrap_or_default();
+    for (capture, value) in rule.pattern.captures().iter().zip(&captures) {
+        field("capture", format_args!("{} = {}", capture.name, printable(value.as_bytes())))?;
     }
-    let FilledBy::Loader { origin, request } = &rule.filled_by else {
-        field("filled by", "the client")?;
-        return if args.load { Err("there is nothing to load".into()) } else { Ok(()) };
+    for invalidation in &rule.invalidate {
+        field("ended by", ending(&config, invalidation, &captures))?;
+    }
+    let (origin, request) = match &rule.filled_by {
+        FilledBy::Loader { origin, request } => (origin, request),
+        FilledBy::Client { fill_timeout } => {
+            field("filled by", filling(*fill_timeout, &rule.policy))?;
+            let refusal = "there is nothing to load, since only the application can build this value";
+            return if args.load { Err(refusal.into()) } else { Ok(()) };
+        }
     };
     field("expiry", expiry(&rule.policy))?;
 
@@ -78,9 +84,33 @@ async fn load(loader: &Loader, rule: &Rule, key: &[u8]) -> Result<(), Failure> {
     print_value(&value)
 }
 
-fn field(label: &str, text: impl Display) -> Result<(), Failure> {
-    let text = text.to_string().replace('\n', &format!("\n{:LABEL_WIDTH$}", ""));
-    print(paint(STRONG, format_args!("{label:LABEL_WIDTH$}")) + &text)
+fn filling(fill_timeout: Duration, policy: &Policy) -> String {
+    let refresh = if policy.refresh_ahead {
+        "\nshortly before the key's TTL ends, one reader gets nil and the others the present value"
+    } else {
+        ""
+    };
+    format!(
+        "the client: one reader gets nil, and the others wait up to {} for the key to be written{refresh}",
+        format_duration(fill_timeout)
+    )
+}
+
+/// Which changes in a database end the key that has these captures.
+fn ending(config: &Config, invalidation: &Invalidation, captures: &[String]) -> String {
+    let table = format!("{} in origin {}", invalidation.table, config.origins[invalidation.origin].name);
+    match &invalidation.keys {
+        InvalidatedKeys::All => format!("any change to {table}"),
+        InvalidatedKeys::Columns(columns) => {
+            let conditions: Vec<_> = columns
+                .iter()
+                .map(|(capture, column)| format!("{column} = {}", captures[*capture]))
+                .collect();
+            format!("a change to a row of {table} with {}", conditions.join(" and "))
+        }
+        // The query is not shown, since a variable may have put a secret in it.
+        InvalidatedKeys::Query { .. } => format!("a change to a row of {table}, if its query gives this key"),
+    }
 }
 
 fn expiry(policy: &Policy) -> String {
@@ -99,7 +129,7 @@ fn expiry(policy: &Policy) -> String {
 }
 
 /// The rules that the user may have expected to match, and why each does not.
-fn near_misses(config: &Config, db: u32, key: &[u8]) -> impl Iterator<Item = String> {
+pub fn near_misses(config: &Config, db: u32, key: &[u8]) -> impl Iterator<Item = String> {
     config.rules.iter().filter_map(move |Rule { name, pattern, db: wanted, .. }| {
         if pattern.matches(key) {
             return Some(format!("rule {name} matches in database {wanted}; try --db {wanted}"));
@@ -107,15 +137,20 @@ fn near_misses(config: &Config, db: u32, key: &[u8]) -> impl Iterator<Item = Str
         if *wanted != db || pattern.prefix().is_empty() || !key.starts_with(pattern.prefix()) {
             return None;
         }
-        let demands = pattern.captures().iter().map(|capture| {
-            let demand = match capture.kind {
-                CaptureKind::Int => "a 64-bit integer with no leading zero or `+`",
-                CaptureKind::Uuid => "a lower-case UUID",
-                CaptureKind::Text => "text with no `:`, not empty",
-                CaptureKind::Rest => "text, not empty",
-            };
-            format!("\n  {} is {demand}", capture.name)
-        });
+        let demands = pattern
+            .captures()
+            .iter()
+            .map(|capture| format!("\n  {} is {}", capture.name, form_of(capture.kind)));
         Some(format!("rule {name} needs the whole key to be {pattern}{}", demands.collect::<String>()))
     })
+}
+
+/// What a capture's value must be.
+pub fn form_of(kind: CaptureKind) -> &'static str {
+    match kind {
+        CaptureKind::Int => "a 64-bit integer with no leading zero or `+`",
+        CaptureKind::Uuid => "a lower-case UUID",
+        CaptureKind::Text => "text with no `:`, not empty",
+        CaptureKind::Rest => "text, not empty",
+    }
 }

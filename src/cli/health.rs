@@ -1,16 +1,16 @@
 //! `herdgate health`: a probe for images that have no shell and no curl.
 
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::output::print;
 use super::{Failure, block_on, run};
-use crate::config::Listen;
+use crate::config::{Address, Listen};
+use crate::upstream::{CallError, Connection};
 
 /// Longer than the proxy's default wait for Redis, so that its own word on that arrives.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -32,14 +32,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let (target, question) = match args.admin {
-        Some(admin) => (Listen::Tcp(admin), Question::Admin),
+    let target = match args.admin {
+        Some(admin) => Target::Admin(admin),
         None => {
             let mut server = args.proxy.load()?.config.server;
             match server.admin {
-                Some(admin) => (Listen::Tcp(admin), Question::Admin),
-                None if args.live => (server.listen.swap_remove(0), Question::None),
-                None if server.tls.is_none() => (server.listen.swap_remove(0), Question::Ping),
+                Some(admin) => Target::Admin(admin),
+                None if args.live || server.tls.is_none() => Target::Listener(server.listen.swap_remove(0)),
                 None => {
                     return Err(
                         "a TLS listener cannot be asked; add an [admin] section, or use --live".into()
@@ -49,60 +48,62 @@ pub fn run(args: Args) -> Result<(), Failure> {
         }
     };
     block_on(1, async {
-        let asking = async {
-            match &target {
-                Listen::Tcp(address) => {
-                    question.ask(TcpStream::connect(local(*address)).await?, args.live).await
-                }
-                Listen::Unix(path) => question.ask(UnixStream::connect(path).await?, args.live).await,
+        let (address, answer) = match &target {
+            Target::Admin(admin) => {
+                (admin.to_string(), timeout(PATIENCE, ask_admin(*admin, args.live)).await)
+            }
+            Target::Listener(listen) => {
+                (listen.to_string(), timeout(PATIENCE, ask_listener(listen, args.live)).await)
             }
         };
-        let answer = timeout(PATIENCE, asking).await.map_err(io::Error::from).flatten();
-        match answer.map_err(|cause| format!("no proxy answers at {target}: {cause}"))? {
-            None => print(if args.live { "live" } else { "ready" }),
-            Some(trouble) => Err(format!("not ready: {}", trouble.trim()).into()),
+        let answer = answer.unwrap_or_else(|_| Err("timed out".into()));
+        match answer.map_err(|cause| format!("no proxy answers at {address}: {cause}"))? {
+            Health::Good => print(if args.live { "live" } else { "ready" }),
+            Health::NotReady(trouble) => Err(format!("not ready: {}", trouble.trim()).into()),
         }
     })
 }
 
-#[derive(Clone, Copy)]
-enum Question {
-    Admin,
-    Ping,
-    /// That the connection opens is enough.
-    None,
+enum Target {
+    Admin(SocketAddr),
+    Listener(Listen),
 }
 
-impl Question {
-    /// The trouble, if there is any.
-    async fn ask(
-        self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        live: bool,
-    ) -> io::Result<Option<String>> {
-        let (mut stream, mut answer) = (BufReader::new(stream), String::new());
-        let foreign = || io::Error::other("it closed the connection, or is another program");
-        match self {
-            Self::Admin => {
-                let path = if live { "/healthz" } else { "/readyz" };
-                stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-                stream.take(MAX_ANSWER).read_to_string(&mut answer).await?;
-                let (head, body) = answer.split_once("\r\n\r\n").ok_or_else(foreign)?;
-                Ok((head.split(' ').nth(1) != Some("200")).then(|| body.to_owned()))
-            }
-            Self::Ping => {
-                stream.write_all(b"PING\r\n").await?;
-                stream.take(MAX_ANSWER).read_line(&mut answer).await?;
-                // Only Redis asks for a password or a permission, so the proxy has reached it.
-                let reached = ["+PONG", "-NOAUTH", "-NOPERM"].iter().any(|reply| answer.starts_with(reply));
-                if reached {
-                    Ok(None)
-                } else {
-                    Ok(Some(answer.strip_prefix('-').ok_or_else(foreign)?.to_owned()))
-                }
-            }
-            Self::None => Ok(None),
+enum Health {
+    Good,
+    NotReady(String),
+}
+
+async fn ask_admin(admin: SocketAddr, live: bool) -> Result<Health, Failure> {
+    let (mut stream, mut answer) = (TcpStream::connect(local(admin)).await?, String::new());
+    let path = if live { "/healthz" } else { "/readyz" };
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    stream.take(MAX_ANSWER).read_to_string(&mut answer).await?;
+    let (head, body) =
+        answer.split_once("\r\n\r\n").ok_or("it closed the connection, or is another program")?;
+    Ok(if head.split(' ').nth(1) == Some("200") { Health::Good } else { Health::NotReady(body.to_owned()) })
+}
+
+/// That a connection opens shows that the proxy runs. An answer to PING shows that it reaches Redis.
+async fn ask_listener(listen: &Listen, live: bool) -> Result<Health, Failure> {
+    let address = match listen {
+        Listen::Tcp(address) => Address::Tcp { host: local(*address).ip().to_string(), port: address.port() },
+        Listen::Unix(path) => Address::Unix(path.clone()),
+    };
+    // The connection's own error would speak of Redis.
+    let mut connection = Connection::open(&address).await.map_err(|_| "it takes no connection")?;
+    if live {
+        return Ok(Health::Good);
+    }
+    match connection.call(&["PING"]).await {
+        Ok(_) => Ok(Health::Good),
+        // Only Redis asks for a password or a permission, so the proxy has reached it.
+        Err(error) if ["NOAUTH", "NOPERM"].contains(&error.code()) => Ok(Health::Good),
+        Err(CallError::Refused { code, detail }) => Ok(Health::NotReady(format!("{code} {detail}"))),
+        Err(CallError::Lost { .. }) => {
+            Ok(Health::NotReady("it closed the connection, as it does when it cannot reach Redis".to_owned()))
         }
+        Err(_) => Err("it is another program".into()),
     }
 }
 

@@ -13,6 +13,8 @@ pub const STRONG: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+/// The longest label of a field, and a gap.
+const LABEL_WIDTH: usize = 10;
 
 /// A line on standard output. If no one reads it any more, the command still ends with its own status.
 pub fn print(line: impl AsRef<[u8]>) -> Result<(), Failure> {
@@ -30,6 +32,12 @@ pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// A labelled line on standard output. Further lines of `text` are indented to match.
+pub fn field(label: &str, text: impl Display) -> Result<(), Failure> {
+    let text = text.to_string().replace('\n', &format!("\n{:LABEL_WIDTH$}", ""));
+    print(paint(STRONG, format_args!("{label:LABEL_WIDTH$}")) + &text)
+}
+
 /// For standard output.
 pub fn paint(style: Style, text: impl Display) -> String {
     if crate::telemetry::takes_colour(&io::stdout()) {
@@ -44,11 +52,26 @@ pub fn printable(bytes: &[u8]) -> String {
     let mut shown = String::new();
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+            if steers(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
         }
         shown.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     shown
+}
+
+/// Control characters, and those that reverse the direction of the text around them.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The start of something that may be long, as `printable` text.
+pub fn excerpt(bytes: &[u8]) -> String {
+    /// Enough to find a key or a line by.
+    const SHOWN_BYTES: usize = 200;
+    match bytes.split_at_checked(SHOWN_BYTES) {
+        Some((start, [_, ..])) => printable(start) + "…",
+        _ => printable(bytes),
+    }
 }
 
 /// A value from an origin: byte for byte into a file or a pipe, and `printable` on a terminal.

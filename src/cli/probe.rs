@@ -1,16 +1,15 @@
 //! Tries in Redis what the proxy's own user needs. Nothing is written outside `key_prefix`, and nothing stays.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use bb8_redis::redis::{self, Cmd, PushInfo, PushKind, Value};
-use tokio::sync::Notify;
+use bb8_redis::redis::{self, Cmd, Value};
 use tokio::time::timeout;
 
 use crate::cache::{side_key, wake_channel};
 use crate::config::{CaptureKind, Rule};
+use crate::near::check_tracking;
 use crate::topology::{SLOTS, Topology, slot_of};
-use crate::upstream::{CallError, Control, Protocol};
+use crate::upstream::{CallError, Purpose, Subscription};
 
 const LEASE: &str = include_str!("probe.lua");
 
@@ -43,15 +42,15 @@ pub async fn leases<'a>(
 ) -> Result<(), Obstacle> {
     let databases: BTreeSet<u32> = rules.into_iter().map(|rule| rule.db).collect();
     let (map, digest) = (topology.map(), sha1_smol::Sha1::from(LEASE).hexdigest());
-    for node in &map.primaries {
-        let owned = |&slot: &u16| map.owner(slot).is_some_and(|owner| owner.id == node.id);
+    for node in map.primaries() {
+        let owned = |&slot: &u16| map.owner(slot).is_some_and(|owner| owner.id() == node.id());
         let Some(slot) = (0..SLOTS as u16).find(owned) else { continue };
         let key = side_key(&topology.config().key_prefix, slot, 'c', b"check");
         for &db in &databases {
             for (name, script) in [("EVAL", LEASE), ("EVALSHA", &digest)] {
                 let command = redis::cmd(name).arg(script).arg(1).arg(&key).take();
-                let step = format!("{name} in database {db} of {}", node.address);
-                topology.call::<Value>(db, slot, &command).await.map_err(at(step))?;
+                let step = format!("{name} in database {db} of {}", node.address());
+                topology.run::<Value>(Purpose::Load, db, slot, &command).await.map_err(at(step))?;
             }
         }
     }
@@ -66,44 +65,57 @@ pub async fn keys(topology: &Topology, rule: &Rule) -> Result<(), Obstacle> {
     }));
     let command = redis::cmd("EVAL").arg("return 1").arg(1).arg(&key).take();
     let step = format!("the proxy may not store `{}`", rule.pattern);
-    topology.call::<Value>(rule.db, slot_of(&key), &command).await.map(drop).map_err(at(step))
+    topology.run::<Value>(Purpose::Load, rule.db, slot_of(&key), &command).await.map(drop).map_err(at(step))
+}
+
+/// What it takes to find a rule's keys again, by its index or by a scan. `ZADD XX` creates nothing.
+pub async fn clearing(topology: &Topology) -> Result<(), Obstacle> {
+    let index = side_key(&topology.config().key_prefix, 0, 'c', b"check");
+    for (name, args) in [
+        ("ZADD", &["XX", "0", ""][..]),
+        ("ZSCORE", &[""]),
+        ("ZSCAN", &["0"]),
+        ("ZREM", &[""]),
+        ("ZREMRANGEBYSCORE", &["0", "0"]),
+    ] {
+        let command = redis::cmd(name).arg(&index).arg(args).take();
+        topology.run::<Value>(Purpose::Load, 0, 0, &command).await.map_err(at(name))?;
+    }
+    on_every_primary(topology, &redis::cmd("TIME")).await.map_err(at("TIME"))?;
+    on_every_primary(topology, redis::cmd("SCAN").arg(0)).await.map_err(at("SCAN"))?;
+    if topology.map().is_cluster() {
+        on_every_primary(topology, redis::cmd("CLUSTER").arg("NODES")).await.map_err(at("CLUSTER NODES"))?;
+    }
+    Ok(())
 }
 
 /// Sends itself a message that names no key, which running proxies ignore.
 pub async fn waking(topology: &Topology) -> Result<(), Obstacle> {
-    let (channel, heard, map) = (wake_channel(topology), Arc::new(Notify::new()), topology.map());
-    let hearer = heard.clone();
-    let hear = move |push: PushInfo| {
-        if push.kind == PushKind::Message {
-            hearer.notify_one();
-        }
-    };
+    let (channel, map) = (wake_channel(topology), topology.map());
     let subscribe = async {
-        let node = map.entry().ok_or_else(|| CallError::NoPrimary(topology.problem()))?;
-        let control = Control::open(node, Protocol::Pushes(Arc::new(hear))).await?;
-        control.call::<()>(redis::cmd("SUBSCRIBE").arg(&channel)).await.map(|()| control)
+        let node = map.default_node().ok_or_else(|| CallError::NoPrimary(topology.problem()))?;
+        Subscription::open(node, &[&channel]).await
     };
-    let _subscription = subscribe.await.map_err(at(format!("SUBSCRIBE {channel}")))?;
+    let mut subscription = subscribe.await.map_err(at(format!("SUBSCRIBE {channel}")))?;
     let publish = async {
         on_every_primary(topology, redis::cmd("PUBLISH").arg(&channel).arg("check")).await?;
-        timeout(topology.config().connect_timeout, heard.notified()).await.map_err(|_| CallError::Silent)
+        let heard = timeout(topology.config().connect_timeout, subscription.next()).await;
+        heard.unwrap_or(Err(CallError::Silent)).map(drop)
     };
     publish.await.map_err(at(format!("PUBLISH {channel}")))
 }
 
 pub async fn tracking(topology: &Topology) -> Result<(), CallError> {
     let prefix = &topology.config().key_prefix;
-    for node in &topology.map().primaries {
-        let control = Control::open(node, Protocol::Pushes(Arc::new(drop))).await?;
-        control.call::<()>(redis::cmd("CLIENT").arg(&["TRACKING", "ON", "BCAST", "PREFIX", prefix])).await?;
-        control.close();
+    for node in topology.map().primaries() {
+        check_tracking(node, prefix).await?;
     }
     Ok(())
 }
 
 async fn on_every_primary(topology: &Topology, command: &Cmd) -> Result<(), CallError> {
-    for node in &topology.map().primaries {
-        node.call::<Value>(0, command).await?;
+    for node in topology.map().primaries() {
+        node.run::<Value>(Purpose::Load, 0, command).await?;
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! `herdgate warm`: the proxy's own loading, fed from a list of keys in place of clients.
 
-mod lane;
 mod source;
 mod tally;
 
@@ -9,22 +8,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{interval, timeout};
+use tokio::time::timeout;
 
-use self::lane::Lane;
 use self::source::Source;
 use self::tally::Tally;
 use super::output::{count, note, print};
-use super::{ConfigFile, Failure, Interrupted, block_on, probe};
+use super::progress::StatusLine;
+use super::throttle::{self, Throttle};
+use super::{ConfigFile, Failure, block_on, connect, find_rule, probe, start_cache};
 use crate::cache::{Answer, Cache, Rule};
 use crate::config::{self, Config, Request};
 use crate::telemetry::{Metrics, Outcome};
-use crate::topology::Topology;
 
 /// A lease that cannot be released this soon runs out by itself.
 const RELEASE_TIME: Duration = Duration::from_secs(2);
-/// Often enough for a line of progress to look alive.
-const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,19 +39,17 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let mut config = args.file.load()?;
     let chosen = choose(&config, &args)?;
     let lines = args.keys.as_deref().map(Source::open).transpose()?;
-    lane::make_room(&mut config);
-    // No client reads from this process.
-    config.rules.iter_mut().for_each(|rule| rule.policy.near_ttl = None);
+    throttle::make_room(&mut config);
     block_on(1, async {
         let metrics = Metrics::new();
-        let topology = Topology::start(&config.redis, false, metrics.clone()).await?;
-        topology.health()?;
+        let topology = connect(&config.redis, &metrics).await?;
         // Or the origin would be asked for every key, and nothing kept.
         probe::leases(&topology, &chosen)
             .await
             .map_err(|cause| format!("no value can be stored: {cause}"))?;
-        let cache = Cache::start(&config, topology, metrics.clone()).await?;
-        let (interrupted, tally) = (Interrupted::listen()?, Arc::new(Tally::new()));
+        let cache = start_cache(&config, &topology, &metrics).await?;
+        let status = StatusLine::new();
+        let tally = Arc::new(Tally::new(status.clone()));
         let work = async {
             let source = match lines {
                 Some(lines) => lines,
@@ -62,18 +57,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             };
             feed(source, &cache, &config, args.rule.as_deref(), &metrics, &tally).await
         };
-        let progress = async {
-            let mut ticks = interval(REDRAW);
-            loop {
-                ticks.tick().await;
-                tally.show();
-            }
-        };
-        let result = tokio::select! {
-            result = work => result,
-            signal = interrupted => Err(signal.into()),
-            never = progress => never,
-        };
+        let result = status.show_during(work, || tally.summary()).await;
         let (summary, failed) = tally.close();
         let _ = timeout(RELEASE_TIME, cache.stop()).await;
         print(summary)?;
@@ -89,11 +73,12 @@ fn choose(config: &Config, args: &Args) -> Result<Vec<config::Rule>, Failure> {
         return Err(format!("{} has no rules, so there is nothing to warm", args.file.path.display()).into());
     }
     if let Some(name) = &args.rule {
-        let names: Vec<_> = config.rules.iter().map(|rule| rule.name.as_str()).collect();
-        if !names.contains(&name.as_str()) {
-            return Err(format!("there is no rule `{name}`; the rules are: {}", names.join(", ")).into());
-        }
-        rules.retain(|rule| rule.name == *name);
+        rules = vec![find_rule(config, name)?.clone()];
+    }
+    rules.retain(|rule| rule.origin().is_some());
+    if rules.is_empty() {
+        let which = args.rule.as_ref().map_or("every rule".to_owned(), |name| format!("rule {name}"));
+        return Err(format!("{which} is filled by the client, so only the application can warm it").into());
     }
     if args.keys.is_none() {
         rules.retain(|rule| matches!(rule.request(), Some(Request::Sql(sql)) if sql.warm_query.is_some()));
@@ -109,7 +94,7 @@ fn choose(config: &Config, args: &Args) -> Result<Vec<config::Rule>, Failure> {
     Ok(rules)
 }
 
-/// Starts each key's load as its lane has room, and waits for them all, even if the input fails.
+/// Starts each key's load as its throttle has room, and waits for them all, even if the input fails.
 async fn feed(
     mut source: Source,
     cache: &Arc<Cache>,
@@ -118,7 +103,7 @@ async fn feed(
     metrics: &Metrics,
     tally: &Arc<Tally>,
 ) -> Result<(), Failure> {
-    let (rules, mut lanes) = (cache.rules(), HashMap::new());
+    let (rules, mut throttles) = (cache.rules(), HashMap::new());
     tally.expect(source.len());
     let mut empty = true;
     let result = loop {
@@ -141,10 +126,11 @@ async fn feed(
         };
         for rule in targets {
             let Some(origin) = rule.config.origin() else { continue };
-            let (origin, batches) = (&config.origins[origin], lane::batches(&rule.config));
-            let lane =
-                lanes.entry((&origin.name, batches)).or_insert_with(|| Lane::new(origin, batches, metrics));
-            let place = lane.enter().await;
+            let (origin, batches) = (&config.origins[origin], throttle::batches(&rule.config));
+            let throttle = throttles
+                .entry((&origin.name, batches))
+                .or_insert_with(|| Throttle::new(origin, batches, metrics));
+            let place = throttle.enter().await;
             let (cache, tally, key) = (cache.clone(), tally.clone(), entry.key().to_vec());
             tokio::spawn(async move {
                 tally.record(&key, warm(&cache, &rule, &key).await);
@@ -152,8 +138,8 @@ async fn feed(
             });
         }
     };
-    for lane in lanes.values() {
-        lane.emptied().await;
+    for throttle in throttles.values() {
+        throttle.idle().await;
     }
     result
 }

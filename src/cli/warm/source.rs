@@ -1,6 +1,5 @@
 //! Where the keys to warm come from.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -8,15 +7,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use crate::cache::{Rule, Rules};
-use crate::cli::Failure;
-use crate::cli::output::printable;
+use crate::cli::output::excerpt;
+use crate::cli::{Failure, open_input};
 use crate::config;
 use crate::origin::MAX_BATCH;
 
 /// No real key comes near it, and a file that is no list is refused before it fills the memory.
 const MAX_LINE: u64 = 1 << 20;
-/// Enough of a wrong line to find it by.
-const SHOWN_BYTES: usize = 200;
 
 pub enum Source {
     Lines(mpsc::Receiver<Result<Entry, String>>),
@@ -39,13 +36,7 @@ pub enum Entry {
 impl Source {
     /// Reads on a thread of its own, a batch ahead, so that a slow writer holds up nothing else.
     pub fn open(path: &Path) -> Result<Self, Failure> {
-        let (name, input): (String, Box<dyn Read + Send>) = if path == Path::new("-") {
-            ("standard input".into(), Box::new(io::stdin()))
-        } else {
-            let file =
-                File::open(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-            (path.display().to_string(), Box::new(file))
-        };
+        let (name, input) = open_input(path)?;
         let (sender, receiver) = mpsc::channel(MAX_BATCH);
         std::thread::spawn(move || {
             let send = |entry| sender.blocking_send(Ok(entry)).map_err(io::Error::other);
@@ -96,19 +87,25 @@ impl Entry {
     pub fn rules(&self, rules: &Rules, only: Option<&str>) -> Result<Vec<Arc<Rule>>, String> {
         let (number, key) = match self {
             Self::Line { number, key } => (number, key),
-            Self::Row { db, key } => return Ok(rules.find(*db, key).cloned().into_iter().collect()),
+            Self::Row { db, key } => {
+                let rule = rules.find(*db, key).filter(|rule| rule.loader.is_some());
+                let unfit = || format!("`{}` belongs to a rule that the client fills", excerpt(key));
+                return Ok(vec![rule.ok_or_else(unfit)?.clone()]);
+            }
             Self::Unfit(cause) => return Err(cause.clone()),
         };
-        let wanted = |rule: &&Arc<Rule>| only.is_none_or(|name| rule.config.name == name);
+        let wanted =
+            |rule: &&Arc<Rule>| rule.loader.is_some() && only.is_none_or(|name| rule.config.name == name);
         let found: Vec<_> = rules.find_anywhere(key).filter(wanted).cloned().collect();
         if !found.is_empty() {
             return Ok(found);
         }
         let cause = match (rules.find_anywhere(key).next(), only) {
             (Some(other), Some(name)) => format!("belongs to rule {}, not {name}", other.config.name),
-            _ => "matches no rule".to_owned(),
+            (Some(other), None) => format!("belongs to rule {}, which the client fills", other.config.name),
+            (None, _) => "matches no rule".to_owned(),
         };
-        Err(format!("line {number}: `{}` {cause}", printable(&key[..key.len().min(SHOWN_BYTES)])))
+        Err(format!("line {number}: `{}` {cause}", excerpt(key)))
     }
 }
 

@@ -1,24 +1,23 @@
-//! Counts how the keys fared, and shows it on standard error as they go.
+//! Counts how the keys fared, and reports failures as they happen.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::HumanCount;
 use parking_lot::Mutex;
 
 use crate::cache::Answer;
 use crate::cli::Failure;
-use crate::cli::output::{count, elapsed, note, printable};
+use crate::cli::output::{count, elapsed, printable};
+use crate::cli::progress::StatusLine;
 use crate::telemetry::Outcome;
 
 /// An origin that is down fails every key alike, and more lines would bury the first.
 const MOST_REPORTS: usize = 100;
 /// A write can cost one key its store. So many in a row mean that Redis is full, read-only or gone.
 const MOST_UNSTORED: usize = 100;
-/// Between lines of progress in a log, which cannot be redrawn.
-const LOG_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Tally {
-    spinner: ProgressBar,
+    status: StatusLine,
     began: Instant,
     counts: Mutex<Counts>,
 }
@@ -31,13 +30,12 @@ struct Counts {
     failed: usize,
     expected: Option<usize>,
     unstored_in_a_row: usize,
-    logged: u32,
     closed: bool,
 }
 
 impl Tally {
-    pub fn new() -> Self {
-        Self { spinner: ProgressBar::new_spinner(), began: Instant::now(), counts: Mutex::default() }
+    pub fn new(status: StatusLine) -> Self {
+        Self { status, began: Instant::now(), counts: Mutex::default() }
     }
 
     pub fn expect(&self, keys: Option<usize>) {
@@ -69,10 +67,8 @@ impl Tally {
         match counts.failed {
             // The loads that an interruption cancels have not failed.
             _ if counts.closed => {}
-            ..=MOST_REPORTS => self.spinner.suspend(|| note(format_args!("failed: {cause}"))),
-            failed if failed == MOST_REPORTS + 1 => {
-                self.spinner.suspend(|| note("further failures are only counted"))
-            }
+            ..=MOST_REPORTS => self.status.note(format_args!("failed: {cause}")),
+            failed if failed == MOST_REPORTS + 1 => self.status.note("further failures are only counted"),
             _ => {}
         }
     }
@@ -85,22 +81,14 @@ impl Tally {
             .into())
     }
 
-    pub fn show(&self) {
-        let mut counts = self.counts.lock();
-        if !self.spinner.is_hidden() {
-            self.spinner.set_message(self.line(&counts));
-            self.spinner.tick();
-        } else if self.began.elapsed() >= LOG_EVERY * (counts.logged + 1) {
-            counts.logged += 1;
-            note(format_args!("so far {}", self.line(&counts)));
-        }
+    pub fn summary(&self) -> String {
+        self.line(&self.counts.lock())
     }
 
     /// The last line, and how many keys failed.
     pub fn close(&self) -> (String, usize) {
         let mut counts = self.counts.lock();
         counts.closed = true;
-        self.spinner.finish_and_clear();
         (self.line(&counts), counts.failed)
     }
 

@@ -92,3 +92,34 @@ fn each_primary_of_a_cluster_is_tried_and_warmed() {
     let line = format!("EVAL in database 0 of {}", cluster.nodes[2].address());
     desk.run("check --connect").expect(1, &[&line]);
 }
+
+#[test]
+fn stale_for_comes_with_a_warning_about_the_applications_own_ttl() {
+    let check = |rule: &str| Desk::new(&item_config(&Origin::start(), rule)).run("check");
+    check("stale_for = '10m'").expect(0, &["a TTL of 10m or less counts as expired", "a TTL of 1h 10m"]);
+    check("stale_for = 'forever'").expect(0, &["any TTL counts as expired"]);
+    assert_eq!([check("").err, check(&format!("{LOGICAL}\nformat = 'envelope'")).err], [""; 2]);
+}
+
+#[test]
+fn the_redis_commands_that_invalidation_needs_are_tried() {
+    let (redis, port) = (Redis::start(), databases::free_port());
+    let invalidate = "invalidate = [{ origin = 'db', table = 'page' }]";
+    let desk = Desk::on(
+        &redis,
+        &format!("origins.db.url = 'postgres://app@127.0.0.1:{port}/db'{PAGES}{invalidate}"),
+    );
+    desk.run("check --connect").expect(1, &["ok    clearing", "ok    rule page", "FAIL  origin db"]);
+    assert_eq!(redis.call("DBSIZE").int(), 0);
+    for denied in ["SCAN", "ZADD", "TIME"] {
+        redis.client().ok(format!("ACL SETUSER default +@all -{denied}"));
+        desk.run("check --connect")
+            .expect(1, &[&format!("FAIL  clearing: `invalidate` cannot work: {denied}")]);
+    }
+}
+
+#[test]
+fn the_parameters_of_a_url_that_have_no_effect_are_named() {
+    let config = "origins.db.url = 'postgres://app:hunter2@127.0.0.1/db?connection_limit=5'";
+    Desk::new(config).run("check").expect(0, &["warning: herdgate.toml:1", "ignored: `connection_limit`"]);
+}

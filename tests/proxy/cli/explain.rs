@@ -41,3 +41,15 @@ fn what_variables_hold_is_sent_but_not_shown() {
     let done = Done::of(desk.command("explain shop:1").env("TOKEN", "hunter2"), b"");
     done.expect(0, &["SELECT name, '***' FROM", "parameter 1 = 1"]);
 }
+
+#[test]
+fn a_client_filled_rule_and_the_changes_that_end_a_key_are_described() {
+    let invalidate = "invalidate = [
+        { origin = 'db', table = 'page', columns = { id = 'slug' } },
+        { origin = 'db', table = 'theme' },
+    ]";
+    let desk = Desk::new(&format!("origins.db.url = 'postgres://app@127.0.0.1/db'{PAGES}{invalidate}"));
+    let lines = ["wait up to 30s", "a row of page in origin db with slug = home", "any change to theme"];
+    desk.run("explain page:home").expect(0, &lines);
+    desk.run("explain page:home --load").expect(1, &["only the application can build"]);
+}

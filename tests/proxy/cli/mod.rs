@@ -1,14 +1,21 @@
 //! The commands other than `run`.
 
+mod adopting;
 mod check;
 mod demo;
+mod discover;
 mod explain;
 mod health;
+mod inspect;
+mod purge;
+mod topologies;
+mod verify;
 mod warm;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
 
 use tempfile::TempDir;
 
@@ -48,6 +55,12 @@ impl Desk {
         Done::of(&mut self.command(line), b"")
     }
 
+    /// Runs a command on a thread of its own, while the test holds it at a gate.
+    fn begin(&self, line: &str) -> JoinHandle<Done> {
+        let mut command = self.command(line);
+        std::thread::spawn(move || Done::of(&mut command, b""))
+    }
+
     fn spawn(&self, command: &mut Command) -> Process {
         Process::spawn(command, &self.0.path().join("log"))
     }
@@ -74,6 +87,24 @@ impl Done {
         assert!(!all.contains("hunter2") && !all.contains('\x1b'), "{all}");
         self
     }
+}
+
+/// The rule `page`, which the client fills.
+const PAGES: &str =
+    "\n[[rules]]\nname = 'page'\npattern = 'page:<id>'\nfilled_by = 'client'\nfill_timeout = '30s'\n";
+
+/// Removes a key, and has five clients miss it and then all store it.
+fn stampede(redis: &Redis, key: &str) {
+    let mut clients: Vec<_> = (0..5).map(|_| redis.client()).collect();
+    clients[0].call(["DEL", key]);
+    clients.iter_mut().for_each(|client| assert!(client.call(["GET", key]).is_nil()));
+    clients.iter_mut().for_each(|client| client.send(["SET", key, "hunter2", "EX", "300"]));
+    clients.iter_mut().for_each(|client| assert_eq!(client.read(), "+OK\r\n"));
+}
+
+/// Stores `value` under `prefix` and each number below `count`.
+fn fill(redis: &Redis, prefix: &str, count: usize, value: &str) {
+    redis.client().pipeline((0..count).map(|id| ["SET".into(), format!("{prefix}{id}"), value.into()]));
 }
 
 /// The rule `shop` on a table of `rows` shops, whose ids count from 1.

@@ -153,3 +153,14 @@ fn a_redis_that_keeps_nothing_stops_it() {
     assert!(origin.fetches() < 400, "{} fetches", origin.fetches());
     desk.run("warm --keys keys").expect(1, &["no value can be stored", "OOM"]);
 }
+
+#[test]
+fn the_keys_of_a_client_filled_rule_are_refused() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    origin.set("/1", "value");
+    let desk = Desk::on(&redis, &item_config(&origin, PAGES));
+    desk.write("keys", "item:1\npage:1");
+    desk.run("warm --keys keys")
+        .expect(1, &["line 2: `page:1` belongs to rule page, which the client", "1 loaded"]);
+    desk.run("warm --keys keys --rule page").expect(1, &["only the application can warm it"]);
+}

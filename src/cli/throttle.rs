@@ -1,4 +1,4 @@
-//! How many of an origin's keys are under way at once.
+//! Limits how many keys a command has under way at one origin.
 //!
 //! A key holds its lease while it queues for the origin, and clients that read it wait as long. So keys wait here,
 //! before they take a lease, and the origin's queue stays short.
@@ -19,7 +19,7 @@ const MOST_REQUESTS: usize = 512;
 /// Keeps an absurdly low rate or long time-out from overflowing the clock.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
-pub struct Lane {
+pub struct Throttle {
     places: Arc<Semaphore>,
     width: u32,
     origin: Arc<OriginMetrics>,
@@ -27,7 +27,7 @@ pub struct Lane {
     pauses: u32,
 }
 
-impl Lane {
+impl Throttle {
     pub fn new(origin: &config::Origin, batches: bool, metrics: &Metrics) -> Self {
         let width = width(origin, batches);
         Self {
@@ -54,7 +54,8 @@ impl Lane {
         place
     }
 
-    pub async fn emptied(&self) {
+    /// Waits until no key is under way.
+    pub async fn idle(&self) {
         drop(self.take(self.width).await);
     }
 
@@ -73,7 +74,7 @@ fn width(origin: &config::Origin, batches: bool) -> usize {
     if batches { MAX_BATCH } else { origin.max_concurrency.min(in_a_second).min(MOST_REQUESTS) }
 }
 
-/// Lets whatever the lanes admit sit out the concurrency cap and the rate limit, which stay as they are. The queue's
+/// Lets whatever the throttles admit sit out the concurrency cap and the rate limit, which stay as they are. The queue's
 /// own limits are there to turn readers away early, and would only make keys fail.
 pub fn make_room(config: &mut Config) {
     for origin in &mut config.origins {
