@@ -11,6 +11,8 @@ mod purge;
 mod resp;
 mod server;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod telemetry;
 mod topology;
 mod upstream;

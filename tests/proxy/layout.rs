@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const ORDER: [&str; 15] = [
+const ORDER: [&str; 16] = [
     "resp",
     "command",
     "config",
@@ -19,6 +19,7 @@ const ORDER: [&str; 15] = [
     "worker",
     "server",
     "cli",
+    "simulation",
 ];
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {

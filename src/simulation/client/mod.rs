@@ -1,0 +1,8 @@
+//! The applications: connections that one or several threads use, and that check every reply.
+
+mod connection;
+mod judge;
+mod request;
+mod workload;
+
+pub use connection::run;
