@@ -118,7 +118,7 @@ impl Session {
         let max_backlog = cx.view.limits.max_backlog;
         let (most, congested) = match self.exchange() {
             Some(exchange) => (
-                exchange.gate().read_ahead(self.reading, exchange.is_blocked(), max_backlog),
+                exchange.gate().read_ahead(self.reading, exchange.pipeline().is_blocked(), max_backlog),
                 exchange.pipeline().is_congested(cx),
             ),
             None => (Gate::default().read_ahead(Reading::KeepsUp, false, max_backlog), false),
@@ -131,9 +131,8 @@ impl Session {
     pub fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
         self.active = true;
         if let Phase::Serving(exchange) = &mut self.phase {
-            exchange.note_input();
+            exchange.note_input(self.input.is_empty());
             if self.input.is_empty() {
-                exchange.gate_mut().note_progress();
                 let used = self.dispatch(bytes, cx);
                 self.input.push(&bytes[used..]);
                 return self.advance(cx);
@@ -146,7 +145,7 @@ impl Session {
 
     pub fn end_input(&mut self, end: InputEnd) {
         self.end = Some(end);
-        self.exchange_mut().into_iter().for_each(|exchange| exchange.gate_mut().note_progress());
+        self.exchange_mut().into_iter().for_each(|exchange| exchange.note_input(true));
     }
 
     /// Does all that has become possible.
@@ -184,11 +183,10 @@ impl Session {
         self.waiting = false;
         while used < input.len() && exchange.gate().is_open() {
             let rest = &input[used..];
-            if exchange.needs_admission() {
+            if !exchange.pipeline().state().is_accepted() {
                 // This is only for its effect on the parser. An error comes again below.
                 let _ = parser.parse(rest, limits);
-                if let Err(wait) = exchange.admit(parser, cx) {
-                    exchange.gate_mut().wait(wait);
+                if !exchange.admit(parser, cx) {
                     break;
                 }
             }
@@ -200,10 +198,7 @@ impl Session {
                     };
                     last =
                         request.header_len().map_or((&[], None), |length| (&rest[..length], Some(command)));
-                    if let Err(wait) =
-                        exchange.dispatch(command.resolve(&request), &request, &rest[request.consumed..], cx)
-                    {
-                        exchange.gate_mut().wait(wait);
+                    if !exchange.offer(command.resolve(&request), &request, &rest[request.consumed..], cx) {
                         break;
                     }
                     cx.common.traffic.requests += 1;
@@ -238,7 +233,10 @@ impl Session {
     #[inline]
     pub fn written(&mut self, reading: Reading, cx: &mut Context) -> bool {
         self.reading = reading;
-        if self.end.is_some() && !self.waiting && self.exchange().is_some_and(Exchange::is_blocked) {
+        if self.end.is_some()
+            && !self.waiting
+            && self.exchange().is_some_and(|exchange| exchange.pipeline().is_blocked())
+        {
             self.tell_redis_of_leaving(cx);
         }
         match &self.phase {
@@ -266,7 +264,7 @@ impl Session {
         }
         let Phase::Serving(exchange) = &mut self.phase else { return false };
         exchange.tick(active, cx);
-        let (gate, blocked) = (exchange.gate(), exchange.is_blocked());
+        let (gate, blocked) = (exchange.gate(), exchange.pipeline().is_blocked());
         let left = self.end == Some(InputEnd::Left) && !exchange.awaits_cache();
         let backlog_full = self.waiting && self.input.len() >= cx.view.limits.max_backlog;
         let busy = self.waiting || !exchange.is_settled() || gate.is_closed();
@@ -289,7 +287,7 @@ impl Session {
     /// Passes the end of the client's input on, so that a command that Redis holds takes nothing for a client that has
     /// left. It is not done sooner, because Redis then drops the replies that it has not sent.
     fn tell_redis_of_leaving(&self, cx: &mut Context) {
-        for own in self.exchange().into_iter().flat_map(Exchange::busy_connections) {
+        for own in self.exchange().into_iter().flat_map(|exchange| exchange.pipeline().busy_connections()) {
             cx.common.connections.end_requests(own);
         }
     }

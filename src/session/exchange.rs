@@ -2,77 +2,51 @@
 //!
 //! A request that cannot go yet is offered again later. What has been done for it by then is remembered.
 
-use std::mem;
-
 use bytes::Bytes;
 
+use super::admission::{Admission, Stop};
 use super::arena::ConnectionId;
 use super::context::Context;
+use super::expected::{Purpose, Question, Reply};
 use super::gate::{Gate, Wait};
 use super::intercept::{Intercept, ReadPlan};
 use super::memory::Allowance;
 use super::messages::{Event, Failure, Loss, Part};
-use super::pipeline::{Pipeline, Purpose};
+use super::pipeline::{Next, Pipeline};
 use super::replication::Replication;
 use super::replies::Replies;
 use super::router::{Consequence, Delivery, Router, Sharing};
-use super::state::{Change, QueuedChanges, State};
+use super::state::Change;
 use crate::command::{Command, Kind};
-use crate::resp::{Request, RequestParser, Scanner, encode, frame};
+use crate::resp::{Request, RequestParser, encode, frame};
 
-const DENIED: &[u8] = b"-DENIED herdgate listens beyond loopback and Redis asks for no password. \
-    Give Redis a password, or set allow_unprotected = true.\r\n";
 /// A transaction may make so many settings, such as SELECT, since each is remembered until EXEC.
 const MOST_QUEUED_CHANGES: usize = 16 * 1024;
 
-/// What has been found out about the present request alone.
-#[derive(Default)]
-enum Finding {
-    #[default]
-    Nothing,
-    /// Redis does not take the client for authenticated, and will refuse the request itself.
-    Unauthenticated,
-    /// It is not sent, and this is its reply.
-    Refused(Vec<u8>),
-}
-
 pub struct Exchange {
     gate: Gate,
-    state: State,
-    pipeline: Pipeline,
+    admission: Admission,
     intercept: Intercept,
     replication: Replication,
+    pipeline: Pipeline,
     replies: Replies,
-    finding: Finding,
-    /// The client may be served only if Redis asks it for a password, and that is not known yet.
-    needs_password: bool,
-    /// The start of a reply that must be looked at whole.
-    gathered: Vec<u8>,
 }
 
 impl Exchange {
     pub fn new(router: Router, needs_password: bool) -> Self {
         Self {
             gate: Gate::default(),
-            state: State::default(),
-            pipeline: Pipeline::new(router),
+            admission: Admission::new(needs_password),
             intercept: Intercept::default(),
             replication: Replication::default(),
+            pipeline: Pipeline::new(router),
             replies: Replies::default(),
-            finding: Finding::Nothing,
-            needs_password,
-            gathered: Vec::new(),
         }
     }
 
     #[inline]
     pub fn gate(&self) -> &Gate {
         &self.gate
-    }
-
-    #[inline]
-    pub fn gate_mut(&mut self) -> &mut Gate {
-        &mut self.gate
     }
 
     #[inline]
@@ -91,20 +65,13 @@ impl Exchange {
         self.gate.note_progress();
     }
 
+    /// Notes that input has come, or has ended. It is `fresh` if no request was waiting.
     #[inline]
-    pub fn note_input(&mut self) {
+    pub fn note_input(&mut self, fresh: bool) {
         self.intercept.note_input();
-    }
-
-    /// Whether Redis may keep the client waiting without end.
-    #[inline]
-    pub fn is_blocked(&self) -> bool {
-        self.state.is_raw() || self.pipeline.front().is_some_and(|next| next.blocks)
-    }
-
-    /// Whether something would be lost with the client's own connection.
-    pub fn is_bound(&self) -> bool {
-        self.state.is_bound()
+        if fresh {
+            self.gate.note_progress();
+        }
     }
 
     /// Whether a reply waits for a load or a build, which has a deadline of its own.
@@ -115,7 +82,9 @@ impl Exchange {
     /// Whether the client has had all that it is owed.
     #[inline]
     pub fn is_settled(&self) -> bool {
-        self.pipeline.is_idle() && self.replies.is_empty() && (!self.state.is_raw() || self.gate.is_closed())
+        self.pipeline.is_idle()
+            && self.replies.is_empty()
+            && (!self.pipeline.state().is_raw() || self.gate.is_closed())
     }
 
     /// The bytes of replies that are held for this client alone.
@@ -127,7 +96,7 @@ impl Exchange {
     /// How many of those are the start of a reply that cannot be passed on before it is whole.
     #[inline]
     pub fn gathering(&self) -> usize {
-        self.gathered.len() + self.intercept.held()
+        self.pipeline.expected().gathered() + self.intercept.held()
     }
 
     /// Whether there is room for what one of the client's own connections brings.
@@ -138,55 +107,51 @@ impl Exchange {
             && self.pipeline.router().may_read(connection, allowance)
     }
 
-    /// The client's own connections on which it waits for Redis.
-    pub fn busy_connections(&self) -> Vec<ConnectionId> {
-        let router = self.pipeline.router();
-        if self.state.is_raw() {
-            router.own_connections().collect()
-        } else {
-            router.busy_connections().collect()
-        }
-    }
-
-    /// Whether requests must pass `admit`.
-    #[inline]
-    pub fn needs_admission(&self) -> bool {
-        !self.state.is_accepted()
-    }
-
-    /// Applies protected mode, and Redis's small limits for a client that has not authenticated, to a request of which
-    /// `parser` has seen the start.
+    /// Looks at the start of a request from a client that Redis has not served yet. The result says whether to go on.
     #[cold]
-    pub fn admit(&mut self, parser: &RequestParser, cx: &mut Context) -> Result<(), Wait> {
-        match (&self.finding, parser.unauthenticated_error()) {
-            (Finding::Unauthenticated, Some(excess)) => {
-                self.close_with(&excess.reply());
-                Err(Wait::Order)
-            }
-            (Finding::Nothing, excess) if self.needs_password || excess.is_some() => {
-                Err(self.pipeline.probe(&self.state, cx))
-            }
-            _ => Ok(()),
+    pub fn admit(&mut self, parser: &RequestParser, cx: &mut Context) -> bool {
+        match self.admission.check(parser, &mut self.pipeline, cx) {
+            Ok(()) => return true,
+            Err(Stop::Wait(wait)) => self.gate.wait(wait),
+            Err(Stop::Close(last_words)) => self.close_with(&last_words),
         }
+        false
     }
 
-    /// Sends a request on, or answers it. `rest` is the input behind it.
+    /// Sends a request on, or answers it. `rest` is the input behind it. The result is false if it must wait.
     #[inline]
-    pub fn dispatch(
+    pub fn offer(&mut self, command: &Command, request: &Request, rest: &[u8], cx: &mut Context) -> bool {
+        let next = self.dispatch(command, request, rest, cx);
+        match next {
+            Ok(Next::Proceeds) => {}
+            Ok(Next::AwaitsReply) => self.gate.wait(Wait::Reply),
+            Err(wait) => self.gate.wait(wait),
+        }
+        if next.is_ok() {
+            self.admission.note_request();
+            self.intercept.note_request(request.consumed);
+        }
+        next.is_ok()
+    }
+
+    #[inline]
+    fn dispatch(
         &mut self,
         command: &Command,
         request: &Request,
         rest: &[u8],
         cx: &mut Context,
-    ) -> Result<(), Wait> {
-        let has_room = self.replies.has_room(cx.common.memory.allowance());
+    ) -> Result<Next, Wait> {
+        let (state, has_room) = (self.pipeline.state(), self.replies.has_room(cx.common.memory.allowance()));
         match command.kind {
-            // A Cluster's router makes some replies itself, and nothing holds those back in Redis.
-            _ if !has_room && !self.pipeline.router().is_direct() => return Err(Wait::Room),
-            _ if matches!(self.finding, Finding::Refused(_)) => self.refuse(command, has_room, cx)?,
-            _ if self.state.is_raw() => self.dispatch_raw(command, request, rest, cx)?,
-            Kind::Reset | Kind::Quit => self.change_state(command, request, cx)?,
-            _ if self.state.in_transaction() => self.dispatch_in_transaction(command, request, cx)?,
+            // The proxy makes some replies itself, above all in a Cluster, and nothing holds those back in Redis.
+            _ if !has_room && (self.admission.refusal().is_some() || !self.pipeline.router().is_direct()) => {
+                Err(Wait::Room)
+            }
+            _ if self.admission.refusal().is_some() => self.refuse(command, cx),
+            _ if state.is_raw() => self.dispatch_raw(command, request, rest, cx),
+            Kind::Reset | Kind::Quit | Kind::Discard => self.pipeline.send_change(command, request, cx),
+            _ if state.in_transaction() => self.dispatch_in_transaction(command, request, cx),
             Kind::Get
             | Kind::Mget
             | Kind::Data
@@ -194,13 +159,15 @@ impl Exchange {
             | Kind::Other
             | Kind::Sweeping
             | Kind::Wait => {
-                self.dispatch_plain((command, request), rest, has_room, cx)?;
+                self.dispatch_plain((command, request), rest, has_room, cx).map(|()| Next::Proceeds)
             }
-            _ => self.change_state(command, request, cx)?,
+            kind => {
+                if kind == Kind::Raw {
+                    self.admission.is_authenticated(&mut self.pipeline, cx)?;
+                }
+                self.pipeline.send_change(command, request, cx)
+            }
         }
-        self.finding = Finding::Nothing;
-        self.intercept.note_request(request.consumed);
-        Ok(())
     }
 
     #[inline]
@@ -211,7 +178,7 @@ impl Exchange {
         has_room: bool,
         cx: &mut Context,
     ) -> Result<(), Wait> {
-        let shares = has_room && cx.view.share_connections && self.state.is_plain();
+        let shares = has_room && cx.view.share_connections && self.pipeline.state().is_plain();
         let mut sharing = match Sharing::of(command, request) {
             Sharing::Write if !self.replication.may_share_writes() => Sharing::Never,
             sharing if shares => sharing,
@@ -219,13 +186,11 @@ impl Exchange {
         };
         let mut purpose = Purpose::Forward;
         match command.kind {
-            Kind::Get | Kind::Mget if self.state.may_load() => {
-                let may_answer = has_room && self.pipeline.local_len() < Allowance::FULL.unread;
+            Kind::Get | Kind::Mget if self.pipeline.state().may_load() => {
                 match self.intercept.plan_read(
                     (command, request),
-                    (sharing, may_answer),
+                    (sharing, has_room),
                     &mut self.pipeline,
-                    &self.state,
                     cx,
                 )? {
                     ReadPlan::Forward => {}
@@ -236,21 +201,15 @@ impl Exchange {
                     ReadPlan::Send(how) => (sharing, purpose) = (how, Purpose::Read),
                 }
             }
-            Kind::Wait => self.replication.prepare_wait(&mut self.pipeline, &self.state, cx)?,
+            Kind::Wait => self.replication.prepare_wait(&mut self.pipeline, cx)?,
             _ if self.prepare_write((command, request), rest, sharing, cx)? => {
-                self.pipeline.send(
-                    (command, request),
-                    sharing,
-                    Purpose::Write(Vec::new()),
-                    &mut self.state,
-                    cx,
-                )?;
+                self.pipeline.send(command, request, sharing, Purpose::Write, cx)?;
                 self.intercept.write_sent(cx);
                 return Ok(());
             }
             _ => {}
         }
-        self.pipeline.send((command, request), sharing, purpose, &mut self.state, cx)
+        self.pipeline.send(command, request, sharing, purpose, cx)
     }
 
     /// Lets a request go as far as its writes are concerned, and says whether it writes any matching key.
@@ -262,20 +221,15 @@ impl Exchange {
         sharing: Sharing,
         cx: &mut Context,
     ) -> Result<bool, Wait> {
-        if !self.intercept.is_write(command, request, &self.state, cx) {
+        if !self.intercept.is_write(command, request, self.pipeline.state(), cx) {
             return Ok(false);
         }
         // A client that has not authenticated must not be able to stop loads.
-        if matches!(self.finding, Finding::Unauthenticated) {
+        if !self.admission.is_authenticated(&mut self.pipeline, cx)? {
             self.intercept.cancel();
             return Ok(false);
         }
-        if !self.state.is_accepted() {
-            return Err(self.pipeline.probe(&self.state, cx));
-        }
-        self.intercept
-            .prepare_write((request, rest), sharing, &mut self.pipeline, &self.state, cx)
-            .map(|()| true)
+        self.intercept.prepare_write((request, rest), sharing, &mut self.pipeline, cx).map(|()| true)
     }
 
     fn dispatch_in_transaction(
@@ -283,158 +237,69 @@ impl Exchange {
         command: &Command,
         request: &Request,
         cx: &mut Context,
-    ) -> Result<(), Wait> {
-        match command.kind {
-            Kind::Exec => {
-                let writes = self.prepare_write((command, request), b"", Sharing::Never, cx)?;
-                let changes = self.state.queued_changes().to_vec();
-                let (waits, looks) = (!changes.is_empty(), writes || !changes.is_empty());
-                self.send(
-                    command,
-                    request,
-                    if looks { Purpose::Write(changes) } else { Purpose::Forward },
-                    cx,
-                )?;
-                if looks {
-                    self.intercept.write_sent(cx);
-                }
-                self.state.end_transaction();
-                if waits {
-                    self.gate.wait(Wait::Reply);
-                }
+    ) -> Result<Next, Wait> {
+        if command.kind == Kind::Exec {
+            let writes = self.prepare_write((command, request), b"", Sharing::Never, cx)?;
+            let next = self.pipeline.send_exec(
+                command,
+                request,
+                if writes { Purpose::Write } else { Purpose::Forward },
+                cx,
+            )?;
+            if writes || next == Next::AwaitsReply {
+                self.intercept.write_sent(cx);
             }
-            Kind::Discard => self.change_state(command, request, cx)?,
-            // Redis refuses these and does not queue them.
-            Kind::Multi | Kind::Watch => self.send(command, request, Purpose::Forward, cx)?,
-            // Within the reply to EXEC these give any number of replies.
-            Kind::Subscribe(_) | Kind::Unsubscribe(_) | Kind::Monitor | Kind::Reply | Kind::Raw
-                if self.pipeline.router().is_direct() =>
-            {
-                self.go_raw(request, cx)?;
-            }
-            _ if self.state.queued_changes().len() >= MOST_QUEUED_CHANGES => {
-                self.close_with(&encode::proxy_error(
-                    "the transaction changes the connection's settings too often",
-                ));
-            }
-            _ => {
-                self.intercept.prepare_queued(cx)?;
-                self.send(command, request, Purpose::Forward, cx)?;
-                self.intercept.note_queued(command, request, &self.state, cx);
-                self.state.queue(command.kind, request);
-            }
+            return Ok(next);
         }
-        Ok(())
-    }
-
-    /// Sends a command that changes the state of its connection. Later requests wait for the reply, which tells whether
-    /// it did.
-    fn change_state(&mut self, command: &Command, request: &Request, cx: &mut Context) -> Result<(), Wait> {
-        let change = self.pipeline.router().as_sent(Change::new(command.kind, request));
-        let change = Purpose::Change(Box::new(change));
-        match command.kind {
-            Kind::Raw if self.state.is_accepted() => return self.go_raw(request, cx),
-            Kind::Raw if matches!(self.finding, Finding::Nothing) => {
-                return Err(self.pipeline.probe(&self.state, cx));
-            }
-            Kind::Raw | Kind::Exec | Kind::Caching => {
-                return self.send(command, request, Purpose::Forward, cx);
-            }
-            Kind::Multi if self.state.may_multi() && request.len() == 1 && !self.state.only_listens() => {
-                self.send(command, request, Purpose::Forward, cx)?;
-                self.state.begin_transaction();
-                return Ok(());
-            }
-            // Redis does not answer a second MONITOR.
-            Kind::Monitor if self.state.is_monitoring() && request.len() == 1 => return Ok(()),
-            // The proxy drops the replies itself, so that it can still count them. Redis only checks the permission.
-            Kind::Reply if request.len() == 3 && (request.arg_is(2, "off") || request.arg_is(2, "skip")) => {
-                self.pipeline.send_instead("CLIENT REPLY ON", change, &mut self.state, cx)?;
-            }
-            Kind::Subscribe(_) | Kind::Unsubscribe(_) => {
-                self.pipeline.require_idle()?;
-                self.send(command, request, Purpose::Confirmation, cx)?;
-            }
-            kind => {
-                // Redis 8 gives no reply to a failed login while it has other replies to send.
-                if matches!(kind, Kind::Auth | Kind::Hello) {
-                    self.pipeline.require_idle()?;
-                }
-                self.send(command, request, change, cx)?;
-            }
+        if self.pipeline.state().queued_changes().len() >= MOST_QUEUED_CHANGES {
+            self.close_with(&encode::proxy_error(
+                "the transaction changes the connection's settings too often",
+            ));
+            return Ok(Next::Proceeds);
         }
-        self.gate.wait(Wait::Reply);
-        Ok(())
+        self.intercept.prepare_queued(cx)?;
+        let next = self.pipeline.send_queued(command, request, cx)?;
+        self.intercept.note_queued(command, request, self.pipeline.state(), cx);
+        Ok(next)
     }
 
-    /// From here on the proxy only passes bytes along, and revokes for writes.
-    fn go_raw(&mut self, request: &Request, cx: &mut Context) -> Result<(), Wait> {
-        self.pipeline.require_idle()?;
-        self.state.go_raw();
-        self.pipeline.router_mut().send_raw(request.bytes, &self.state, cx);
-        Ok(())
-    }
-
-    /// Replies are not looked at, so a transaction is followed by its commands alone. Its writes are revoked for both
-    /// as they come and at EXEC, and each counts as answered when it is sent.
+    /// Replies are not looked at, so a write counts as answered when it is sent. One in a transaction is revoked for
+    /// both as it comes and at EXEC.
     fn dispatch_raw(
         &mut self,
         command: &Command,
         request: &Request,
         rest: &[u8],
         cx: &mut Context,
-    ) -> Result<(), Wait> {
+    ) -> Result<Next, Wait> {
         self.intercept.prepare_queued(cx)?;
         if self.prepare_write((command, request), rest, Sharing::Never, cx)? {
             self.intercept.write_sent(cx);
             self.intercept.write_answered(encode::OK, &mut self.replies, cx);
         }
-        match command.kind {
-            Kind::Multi if !self.state.in_transaction() => self.state.begin_transaction(),
-            Kind::Exec | Kind::Discard | Kind::Reset => {
-                self.state.end_transaction();
-                self.intercept.discard_queued();
-            }
-            _ if self.state.in_transaction() => self.intercept.note_queued(command, request, &self.state, cx),
-            _ => {}
-        }
-        self.pipeline.router_mut().send_raw(request.bytes, &self.state, cx);
-        Ok(())
+        self.pipeline.send_raw(command.kind, request, cx);
+        self.intercept.note_queued(command, request, self.pipeline.state(), cx);
+        Ok(Next::Proceeds)
     }
 
     /// Answers a request with the error that was found for it.
     #[cold]
-    fn refuse(&mut self, command: &Command, has_room: bool, cx: &mut Context) -> Result<(), Wait> {
-        let Finding::Refused(error) = &self.finding else { return Ok(()) };
-        let (error, in_transaction) = (error.clone(), self.state.in_transaction());
-        if !has_room {
-            return Err(Wait::Room);
-        }
+    fn refuse(&mut self, command: &Command, cx: &mut Context) -> Result<Next, Wait> {
         self.pipeline.require_idle()?;
-        if command.kind == Kind::Exec && in_transaction && !self.state.is_raw() {
-            let abort = encode::error(
-                [b"EXECABORT Transaction discarded because of: ", error[1..].trim_ascii_end()].concat(),
-            );
-            self.pipeline.send_instead("DISCARD", Purpose::Replace(abort), &mut self.state, cx)?;
-            self.state.end_transaction();
-        } else if in_transaction || self.state.is_raw() || Change::steers_later_requests(command.kind) {
+        let (error, state) = (self.admission.refusal().unwrap_or_default().to_vec(), self.pipeline.state());
+        self.intercept.cancel();
+        if command.kind == Kind::Exec && state.in_transaction() && !state.is_raw() {
+            let abort =
+                [b"EXECABORT Transaction discarded because of: ", error[1..].trim_ascii_end()].concat();
+            return self.pipeline.abort_transaction(encode::error(abort), cx);
+        }
+        if state.in_transaction() || state.is_raw() || Change::steers_later_requests(command.kind) {
             // What follows a failed SELECT or MULTI in a pipeline must not run without it.
             self.close_with(&error);
-        } else if !self.state.mutes_next() {
+        } else if !self.pipeline.mutes_next() {
             self.reply(error.into());
         }
-        self.intercept.cancel();
-        Ok(())
-    }
-
-    fn send(
-        &mut self,
-        command: &Command,
-        request: &Request,
-        purpose: Purpose,
-        cx: &mut Context,
-    ) -> Result<(), Wait> {
-        self.pipeline.send((command, request), Sharing::Never, purpose, &mut self.state, cx)
+        Ok(Next::Proceeds)
     }
 
     /// Gives a reply without asking Redis, after those that are still to come.
@@ -473,7 +338,7 @@ impl Exchange {
     }
 
     pub fn receive_push(&mut self, connection: ConnectionId, push: &[u8], cx: &mut Context) {
-        if let Some(push) = self.pipeline.router_mut().receive_push(connection, push, &self.state, cx) {
+        if let Some(push) = self.pipeline.receive_push(connection, push, cx) {
             self.take_push(push, cx);
         }
         self.take_ready(cx);
@@ -482,7 +347,7 @@ impl Exchange {
     /// Takes what the router had to keep until its turn.
     #[inline]
     fn take_ready(&mut self, cx: &mut Context) {
-        while let Some(delivery) = self.pipeline.router_mut().next(&self.state, cx) {
+        while let Some(delivery) = self.pipeline.next_delivery(cx) {
             match delivery {
                 Delivery::Reply(bytes) => self.take(Part::one(&bytes), cx),
                 Delivery::Piece { bytes, first, last } => {
@@ -495,9 +360,6 @@ impl Exchange {
     }
 
     fn take_push(&mut self, push: &[u8], cx: &mut Context) {
-        if self.state.is_subscribed() {
-            self.state.set_subscribed(self.pipeline.router().is_subscribed(&cx.common.connections));
-        }
         if !(self.gate.is_closed() && self.pipeline.is_idle()) {
             cx.pass(&mut self.replies, push);
         }
@@ -505,154 +367,55 @@ impl Exchange {
 
     /// Takes the next replies, which are in the order of their requests.
     #[inline]
-    fn take(&mut self, mut part: Part, cx: &mut Context) {
-        while let Some(next) = self.pipeline.front() {
-            let (bytes, muted) = (part.bytes(), next.muted);
-            let streams = match &next.purpose {
-                Purpose::Forward | Purpose::Read => true,
-                Purpose::Write(changes) => changes.is_empty(),
-                _ => false,
-            };
-            let count = part.ended().min(if streams { next.count } else { 1 });
-            let length = || {
-                if count == part.ended() { bytes.len() } else { Scanner::default().scan(bytes, count).bytes }
-            };
-            if part.begins() && !self.state.is_accepted() && !self.needs_password && !frame::is_error(bytes) {
-                self.state.accept();
-            }
-            let length = match next.purpose {
-                Purpose::Read => {
-                    self.intercept.receive_reads(part, count, &self.state, &mut self.replies, cx)
+    fn take(&mut self, part: Part, cx: &mut Context) {
+        if part.begins() {
+            self.admission.observe(part.bytes(), &mut self.pipeline);
+        }
+        let mut input = Some(part);
+        while let Some(reply) = self.pipeline.next_reply(&mut input) {
+            match reply {
+                Reply::Forward { bytes, muted } => {
+                    cx.pass(&mut self.replies, if muted { b"" } else { bytes })
                 }
-                Purpose::Write(_) if streams && part.begins() => {
+                Reply::Age(bytes) => self.intercept.receive_age(&bytes),
+                Reply::Read(part) => {
+                    self.intercept.receive_reads(part, self.pipeline.state(), &mut self.replies, cx)
+                }
+                Reply::Revocation { bytes, last } => {
+                    if self.intercept.receive_revocation(&bytes, self.pipeline.state(), cx) && last {
+                        self.gate.end(Wait::Reply);
+                    }
+                }
+                Reply::Write { bytes, muted } => {
                     self.intercept.write_answered(bytes, &mut self.replies, cx);
-                    self.pass(&bytes[..length()], muted, cx)
+                    cx.pass(&mut self.replies, if muted { b"" } else { bytes });
                 }
-                _ if streams => self.pass(&bytes[..length()], muted, cx),
-                _ => self.gather(&bytes[..length()], count == 1, muted, cx),
-            };
-            if streams {
-                self.pipeline.complete(count);
+                Reply::Answer { question, bytes, muted } => self.take_answer(&question, &bytes, muted, cx),
+                Reply::Local(bytes) => self.replies.push_shared(bytes),
             }
-            while let Some(Purpose::Local(reply)) = self.pipeline.front().map(|next| &next.purpose) {
-                self.replies.push_shared(reply.clone());
-                self.pipeline.complete(1);
-            }
-            if length == bytes.len() {
-                return;
-            }
-            part = Part::Whole { bytes: &bytes[length..], count: part.ended() - count };
         }
     }
 
-    /// Passes bytes on unless they are `muted`, and gives their length.
-    #[inline]
-    fn pass(&mut self, bytes: &[u8], muted: bool, cx: &mut Context) -> usize {
-        if !muted {
-            cx.pass(&mut self.replies, bytes);
-        }
-        bytes.len()
-    }
-
-    /// Takes bytes of a reply that is looked at whole, and gives their length. `last` says that they end it.
-    #[inline]
-    fn gather(&mut self, bytes: &[u8], last: bool, muted: bool, cx: &mut Context) -> usize {
-        if last && self.gathered.is_empty() {
-            self.look_at(bytes, muted, cx);
-        } else {
-            self.gathered.extend_from_slice(bytes);
-            if last {
-                let reply = mem::take(&mut self.gathered);
-                self.look_at(&reply, muted, cx);
+    fn take_answer(&mut self, question: &Question, reply: &[u8], muted: bool, cx: &mut Context) {
+        self.gate.end(Wait::Reply);
+        match question {
+            Question::Change(change) if change.kind() == Kind::Quit && !frame::is_error(reply) => {
+                self.gate.close()
             }
-        }
-        bytes.len()
-    }
-
-    #[inline]
-    fn look_at(&mut self, reply: &[u8], muted: bool, cx: &mut Context) {
-        let awaited = match self.pipeline.front().map(|next| &next.purpose) {
-            Some(Purpose::Age) => {
-                self.intercept.receive_age(reply);
-                false
+            Question::Exec(_) => self.intercept.write_answered(reply, &mut self.replies, cx),
+            Question::Probe => self
+                .admission
+                .probed(reply, &mut self.pipeline)
+                .into_iter()
+                .for_each(|words| self.close_with(words)),
+            Question::Marker => {
+                self.replication.marked(reply).unwrap_or_else(|error| self.admission.refuse(error))
             }
-            Some(Purpose::Revocation) => self.intercept.receive_revocation(reply, &self.state, cx),
-            Some(Purpose::Replace(_)) => false,
-            _ => true,
-        };
-        let Some(purpose) = self.pipeline.complete(1) else { return };
-        if awaited {
-            self.gate.end(Wait::Reply);
-        }
-        match purpose {
-            Purpose::Change(change) => self.changed(&change, reply, muted, cx),
-            Purpose::Write(changes) => self.executed(&changes, reply, muted, cx),
-            Purpose::Confirmation => {
-                self.state.set_subscribed(self.pipeline.router().is_subscribed(&cx.common.connections));
-                // Redis confirms subscriptions even with replies off.
-                self.pass(reply, muted && frame::is_error(reply), cx);
-            }
-            Purpose::Probe => self.probed(reply),
-            Purpose::Marker => {
-                self.finding =
-                    self.replication.marked(reply).map_or_else(Finding::Refused, |()| Finding::Nothing)
-            }
-            Purpose::Replace(instead) => drop(self.pass(&instead, muted, cx)),
             _ => {}
         }
-    }
-
-    fn changed(&mut self, change: &Change, reply: &[u8], muted: bool, cx: &mut Context) {
-        let worked = !frame::is_error(reply);
-        let muted = match change.kind() {
-            Kind::Reply if worked => !change.arg_is(2, "on"),
-            // RESET turns replies back on before it answers, but is itself skipped if that was asked for.
-            Kind::Reset if worked => muted && !self.state.has_replies_off(),
-            _ => muted,
-        };
-        self.apply(change, reply, cx);
-        self.pass(reply, muted, cx);
-        if change.kind() == Kind::Quit && worked {
-            self.gate.close();
-        }
-    }
-
-    /// Follows the settings that a transaction made.
-    fn executed(&mut self, changes: &QueuedChanges, reply: &[u8], muted: bool, cx: &mut Context) {
-        self.intercept.write_answered(reply, &mut self.replies, cx);
-        let mut results = frame::elements(reply).filter(|result| result[0] != b'>').enumerate();
-        for (place, change) in changes {
-            if let Some((_, result)) = results.find(|result| result.0 == *place) {
-                self.apply(change, result, cx);
-            }
-        }
-        self.pass(reply, muted, cx);
-    }
-
-    fn apply(&mut self, change: &Change, reply: &[u8], cx: &mut Context) {
-        self.state.apply(change, reply);
-        if !frame::is_error(reply) {
-            self.pipeline.router_mut().follow(change, &self.state, cx);
-        }
-        if !self.state.in_transaction() {
-            self.intercept.discard_queued();
-        }
-    }
-
-    fn probed(&mut self, reply: &[u8]) {
-        if reply.starts_with(b"-NOAUTH") {
-            (self.needs_password, self.finding) = (false, Finding::Unauthenticated);
-        } else if frame::is_error(reply)
-            && !reply.starts_with(b"-NOPERM")
-            && !reply.starts_with(b"-ERR unknown")
-        {
-            self.finding = Finding::Refused(reply.to_vec());
-        } else if self.needs_password {
-            tracing::warn!("refused a client: Redis asks for no password, and allow_unprotected is not set");
-            self.close_with(DENIED);
-        } else {
-            self.state.accept();
-        }
+        let bytes = self.pipeline.answered(question, reply, muted, cx);
+        cx.pass(&mut self.replies, bytes);
+        self.intercept.follow_transaction(self.pipeline.state());
     }
 
     /// Takes the end of something that the session asked its worker for.
@@ -665,8 +428,8 @@ impl Exchange {
                 self.gate.end(Wait::Revocation);
                 match (result, self.pipeline.router().outage_reply()) {
                     (Ok(()), _) => {}
-                    (Err(Failure::Refused(error)), _) => self.finding = Finding::Refused(error),
-                    (Err(Failure::Unreachable), Some(error)) => self.finding = Finding::Refused(error.into()),
+                    (Err(Failure::Refused(error)), _) => self.admission.refuse(error),
+                    (Err(Failure::Unreachable), Some(error)) => self.admission.refuse(error.into()),
                     (Err(Failure::Unreachable), None) => self.gate.close(),
                 }
             }
@@ -689,7 +452,7 @@ impl Exchange {
 
     /// Notes that a connection which the client used has ended.
     pub fn lost(&mut self, connection: ConnectionId, loss: &Loss, cx: &mut Context) {
-        let consequence = self.pipeline.router_mut().lost(connection, loss, &self.state, cx);
+        let consequence = self.pipeline.lost(connection, loss, cx);
         self.suffer(consequence);
         self.take_ready(cx);
     }
@@ -705,11 +468,10 @@ impl Exchange {
     pub fn tick(&mut self, active: bool, cx: &mut Context) {
         self.gate.tick();
         let busy = active || !self.pipeline.is_idle() || !self.replies.is_empty();
-        let consequence = self.pipeline.router_mut().tick(busy, &self.state, cx);
+        let consequence = self.pipeline.tick(busy, cx);
         self.suffer(consequence);
         self.take_ready(cx);
         if !busy {
-            self.pipeline.release();
             self.intercept.release();
             self.replies.release();
         }
@@ -725,8 +487,7 @@ impl Exchange {
 
     fn suffer(&mut self, consequence: Consequence) {
         match consequence {
-            Consequence::None => {}
-            Consequence::Reconnects => self.state.forget_acceptance(),
+            Consequence::None | Consequence::Reconnects => {}
             Consequence::ClosesAfterReplies => self.gate.close(),
             Consequence::Closes => self.abandon(),
         }

@@ -3,11 +3,13 @@
 //! Nothing here does I/O or reads a clock. Bytes or an event, and the time, go into `Sessions`; bytes to write and
 //! actions come out. A worker supplies the sockets and carries out the actions.
 
+mod admission;
 mod arena;
 mod client;
 mod connections;
 mod context;
 mod exchange;
+mod expected;
 mod freshness;
 mod gate;
 mod intercept;

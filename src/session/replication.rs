@@ -4,10 +4,10 @@
 //! shared connection makes it wait for those too.
 
 use super::context::Context;
+use super::expected::{Purpose, Question};
 use super::gate::Wait;
-use super::pipeline::{Pipeline, Purpose};
+use super::pipeline::Pipeline;
 use super::router::{Added, Sharing};
-use super::state::State;
 use crate::cache::side_key;
 use crate::resp::{encode, frame};
 
@@ -32,12 +32,7 @@ impl Replication {
     }
 
     /// Lets WAIT go once every node that needs a marker has taken one.
-    pub fn prepare_wait(
-        &mut self,
-        pipeline: &mut Pipeline,
-        state: &State,
-        cx: &mut Context,
-    ) -> Result<(), Wait> {
+    pub fn prepare_wait(&mut self, pipeline: &mut Pipeline, cx: &mut Context) -> Result<(), Wait> {
         self.waits = true;
         self.slot = self.slot.or_else(|| pipeline.router_mut().take_uncounted_write());
         let Some(slot) = self.slot else { return Ok(()) };
@@ -49,14 +44,13 @@ impl Replication {
             pipeline.send_added(
                 Added { bytes: &bytes, count: 1, key: &key, sharing: Sharing::Never },
                 purpose,
-                state,
                 cx,
             )
         };
         if self.refused {
-            send(&[b"EVAL", MARK_WHEN_FULL, b"1", &key], Purpose::Marker)?;
+            send(&[b"EVAL", MARK_WHEN_FULL, b"1", &key], Question::Marker.into())?;
         } else {
-            send(&[b"PSETEX", &key, b"1000", b""], Purpose::Marker)?;
+            send(&[b"PSETEX", &key, b"1000", b""], Question::Marker.into())?;
             // If this has to wait, the marker is left to expire.
             let _ = send(&[b"DEL", &key], Purpose::Forward);
         }

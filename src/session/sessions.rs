@@ -351,12 +351,13 @@ impl Sessions {
         };
         if !self.view.map.has(connection.node()) {
             if silent
-                || (connection.idle_ticks() > 1 && !exchange.is_some_and(|exchange| exchange.is_bound()))
+                || (connection.idle_ticks() > 1
+                    && !exchange.is_some_and(|exchange| exchange.pipeline().state().is_bound()))
             {
                 self.lost(id, Loss::Dropped);
             }
         } else if connection.silent_ticks() == SILENT_TICKS
-            && !exchange.is_some_and(|exchange| exchange.is_blocked())
+            && !exchange.is_some_and(|exchange| exchange.pipeline().is_blocked())
         {
             self.common.actions.push(Action::CheckTopology);
         }

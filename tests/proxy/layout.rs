@@ -1,4 +1,4 @@
-//! Each module of `src` imports only those before it.
+//! Each module of `src` imports only those before it, and the files of the core form no circle.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -62,4 +62,45 @@ fn imports_are_found_however_they_are_written() {
         "use crate::cli::Args; use super::super::server::Server; use super::cache; use crate::{near, resp};";
     // A group gives the empty name, which no module may import.
     assert_eq!(imports(source, 2), ["cli", "", "server"]);
+}
+
+/// The files that a file names in its `use` lines. A name that a folder only passes on counts as its `mod.rs`.
+fn imported_files(file: &Path, source: &Path) -> Vec<PathBuf> {
+    let text = fs::read_to_string(file).unwrap();
+    let lines = text.lines().filter_map(|line| line.strip_prefix("use ").or(line.strip_prefix("pub use ")));
+    let folder = file.parent().unwrap();
+    let resolve = |path: &str| {
+        let own = if file.ends_with("mod.rs") { folder.to_owned() } else { file.with_extension("") };
+        let mut place = own.clone();
+        for name in path.split("::") {
+            match name {
+                "crate" => place = source.to_owned(),
+                "super" => drop(place.pop()),
+                _ if place.join(name).is_dir() || place.join(name).with_extension("rs").is_file() => {
+                    place.push(name)
+                }
+                _ => break,
+            }
+        }
+        (place != own).then(|| if place.is_dir() { place.join("mod.rs") } else { place.with_extension("rs") })
+    };
+    lines.filter_map(resolve).collect()
+}
+
+#[test]
+fn the_files_of_the_core_import_each_other_in_no_circle() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let core = ["cache", "session", "worker"].into_iter().flat_map(|module| files(source.join(module)));
+    let mut left: Vec<_> = core
+        .filter(|file| file.extension().is_some_and(|it| it == "rs"))
+        .map(|file| (imported_files(&file, &source), file))
+        .collect();
+    assert!(left.iter().any(|(imports, _)| imports.contains(&source.join("session/gate.rs"))));
+    // A file that imports none of those that are left is in no circle.
+    while let Some(free) =
+        left.iter().position(|(imports, _)| !left.iter().any(|(_, file)| imports.contains(file)))
+    {
+        left.swap_remove(free);
+    }
+    assert_eq!(left.into_iter().map(|(_, file)| file).collect::<Vec<_>>(), [] as [PathBuf; 0]);
 }

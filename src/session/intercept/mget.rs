@@ -12,55 +12,62 @@ use crate::session::replies::Place;
 use crate::telemetry::Outcome;
 use crate::upstream::Identity;
 
+/// How one of an MGET's keys is treated.
+#[derive(Clone, Copy, PartialEq)]
+enum Treatment {
+    Unmatched,
+    Matched,
+    /// It matches, and its age is asked.
+    Aged,
+}
+
+/// A place among all the keys, and how many matching keys come before it.
+#[derive(Default, Clone, Copy)]
+struct Cursor {
+    key: usize,
+    matched: usize,
+}
+
+impl Cursor {
+    fn pass(&mut self, treatment: Treatment) {
+        self.key += 1;
+        self.matched += usize::from(treatment != Treatment::Unmatched);
+    }
+}
+
 pub struct Mget {
-    /// The matching keys. For each, its position among all the keys, and whether its age is asked.
+    /// One for each of its keys, and the matching keys themselves.
+    treatments: Vec<Treatment>,
     keys: Keys,
-    positions: Vec<u32>,
-    aged: Vec<bool>,
-    /// How many of them have been looked at for asking their age, and how many have had their value.
-    asked: usize,
-    answered: usize,
+    /// The next key whose age may need asking, and the one whose value is arriving.
+    asked: Cursor,
+    answered: Cursor,
     source: Source,
-    /// The first line of the reply, until that is whole. Then, the position of the element that is arriving.
+    /// The first line of the reply.
     header: Vec<u8>,
-    position: u32,
     scanner: Scanner,
 }
 
 impl Mget {
     /// It is `None` if no key matches.
     pub fn new(request: &Request, db: u32, source: Source, cx: &Context) -> Option<Box<Self>> {
-        let (mut keys, mut positions, mut aged) = (Keys::default(), Vec::new(), Vec::new());
-        let freshness = &cx.common.freshness;
-        for (position, key) in (0..).zip(request.args().skip(1)) {
-            if let Some(rule) = cx.view.rules.find(db, key) {
-                keys.push(rule, key);
-                positions.push(position);
-                aged.push(
-                    rule.policy().needs_pttl()
-                        && !freshness.is_fresh(freshness.hash(db, key), cx.now.instant),
-                );
-            }
-        }
-        let (header, scanner) = (Vec::new(), Scanner::default());
-        (!keys.is_empty()).then(|| {
-            Box::new(Self {
-                keys,
-                positions,
-                aged,
-                asked: 0,
-                answered: 0,
-                source,
-                header,
-                position: 0,
-                scanner,
-            })
-        })
+        let (mut keys, freshness) = (Keys::default(), &cx.common.freshness);
+        let treatment = |key| {
+            let Some(rule) = cx.view.rules.find(db, key) else { return Treatment::Unmatched };
+            keys.push(rule, key);
+            let aged =
+                rule.policy().needs_pttl() && !freshness.is_fresh(freshness.hash(db, key), cx.now.instant);
+            if aged { Treatment::Aged } else { Treatment::Matched }
+        };
+        let treatments = request.args().skip(1).map(treatment).collect();
+        let (asked, answered, header, scanner) = Default::default();
+        (!keys.is_empty())
+            .then(|| Box::new(Self { treatments, keys, asked, answered, source, header, scanner }))
     }
 
     /// The keys that have not had their value.
     pub fn unanswered(&self) -> impl Iterator<Item = &[u8]> {
-        (self.answered..self.keys.len()).map(|index| self.keys.get(index).1)
+        (self.answered.matched..self.keys.len()).map(|index| self.keys.get(index).1)
     }
 
     /// The place of its reply's header, once that has begun.
@@ -70,11 +77,11 @@ impl Mget {
 
     /// Calls `ask` for each key whose age is needed. After an error, the next call goes on with the same key.
     pub fn ask_ages<E>(&mut self, mut ask: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
-        while self.asked < self.keys.len() {
-            if self.aged[self.asked] {
-                ask(self.keys.get(self.asked).1)?;
+        while let Some(&treatment) = self.treatments.get(self.asked.key) {
+            if treatment == Treatment::Aged {
+                ask(self.keys.get(self.asked.matched).1)?;
             }
-            self.asked += 1;
+            self.asked.pass(treatment);
         }
         Ok(())
     }
@@ -104,16 +111,19 @@ impl Mget {
             let scanned = self.scanner.scan(bytes, 1);
             let (element, ended) =
                 (bytes.split_off(..scanned.bytes).unwrap_or_default(), scanned.frames == 1);
-            if self.positions.get(self.answered) == Some(&self.position) {
-                let ((rule, key), aged) = (self.keys.get(self.answered), self.aged[self.answered]);
+            let treatment = self.treatments.get(self.answered.key).copied().unwrap_or(Treatment::Unmatched);
+            let aged = treatment == Treatment::Aged;
+            if treatment == Treatment::Unmatched {
+                cx.pass(outlet.replies, element);
+            } else {
+                let (rule, key) = self.keys.get(self.answered.matched);
                 let reading = Reading { rule, key, age: Age::next(aged, ages), near: None, reader };
                 arriving.take((element, ended), &reading, self.source, outlet, cx);
-                ages.pop_front_if(|_| ended && aged);
-                self.answered += usize::from(ended);
-            } else {
-                cx.pass(outlet.replies, element);
             }
-            self.position += u32::from(ended);
+            if ended {
+                ages.pop_front_if(|_| aged);
+                self.answered.pass(treatment);
+            }
         }
         if let Some(start) = self.source.array.filter(|_| last) {
             outlet.misses.arrays().end(start, outlet.replies);
@@ -122,7 +132,14 @@ impl Mget {
 
     /// Passes on an error that came in place of the array.
     fn fail(&self, ages: &mut VecDeque<i64>, outlet: &mut Outlet) {
-        ages.drain(..self.aged.iter().filter(|&&aged| aged).count().min(ages.len()));
+        ages.drain(
+            ..self
+                .treatments
+                .iter()
+                .filter(|&&treatment| treatment == Treatment::Aged)
+                .count()
+                .min(ages.len()),
+        );
         self.keys.iter().for_each(|(rule, key)| rule.metrics.read(Outcome::Error, key));
         outlet.replies.push(&self.header);
     }

@@ -14,13 +14,13 @@ use crate::cache::Rule;
 use crate::near::Version;
 use crate::resp::{Scanner, encode, frame};
 use crate::session::context::Context;
+use crate::session::expected::Purpose;
 use crate::session::gate::Wait;
 use crate::session::keys::RuleNumbers;
 use crate::session::messages::Part;
-use crate::session::pipeline::{Pipeline, Purpose};
+use crate::session::pipeline::Pipeline;
 use crate::session::replies::Place;
 use crate::session::router::{Added, Sharing};
-use crate::session::state::State;
 use crate::upstream::{Buffer, Identity};
 
 /// Past so many reads, or so many bytes of their keys, further requests wait as input.
@@ -96,14 +96,13 @@ impl Reads {
         near: Option<Version>,
         (sharing, source): (Sharing, Source),
         pipeline: &mut Pipeline,
-        state: &State,
         cx: &mut Context,
     ) -> Result<(), Wait> {
         let now = cx.now.instant;
         let aged = near.is_some() || (rule.policy().needs_pttl() && !cx.common.freshness.is_fresh(hash, now));
         let merged = |hash| if sharing == Sharing::Read { Sharing::Merge(hash) } else { sharing };
         if aged {
-            ask_age(key, merged(!hash), &mut self.scratch, pipeline, state, cx)?;
+            ask_age(key, merged(!hash), &mut self.scratch, pipeline, cx)?;
         }
         self.keys.push(key);
         let (rule, near) = (self.rules.number(rule), near.map(|version| Box::new((version, now))));
@@ -121,19 +120,14 @@ impl Reads {
 
     /// Asks the ages that the last read still needs, and says how it is to be sent. `sent` must follow that.
     #[inline]
-    pub fn ready(
-        &mut self,
-        pipeline: &mut Pipeline,
-        state: &State,
-        cx: &mut Context,
-    ) -> Result<Sharing, Wait> {
+    pub fn ready(&mut self, pipeline: &mut Pipeline, cx: &mut Context) -> Result<Sharing, Wait> {
         let sharing = self.unsent.unwrap_or(Sharing::Never);
         if let Some(Read::Mget(mget)) = self.reads.back_mut() {
             mget.ask_ages(|key| {
                 if pipeline.is_congested(cx) {
                     return Err(Wait::Room);
                 }
-                ask_age(key, sharing, &mut self.scratch, pipeline, state, cx)
+                ask_age(key, sharing, &mut self.scratch, pipeline, cx)
             })?;
         }
         Ok(sharing)
@@ -149,7 +143,7 @@ impl Reads {
         self.ages.push_back(frame::integer(reply).unwrap_or(Age::REFUSED));
     }
 
-    /// Takes so many whole replies from the start of `bytes`, and says how long they were.
+    /// Takes so many whole replies.
     #[inline]
     pub fn receive_whole(
         &mut self,
@@ -158,12 +152,16 @@ impl Reads {
         reader: &Identity,
         outlet: &mut Outlet,
         cx: &mut Context,
-    ) -> usize {
+    ) {
         // Consecutive hits are passed on together.
         let (mut passed, mut end) = (0, 0);
-        for _ in 0..count {
+        for left in (0..count).rev() {
             let start = end;
-            end += Scanner::default().scan(&bytes[start..], 1).bytes;
+            end = if left == 0 {
+                bytes.len()
+            } else {
+                start + Scanner::default().scan(&bytes[start..], 1).bytes
+            };
             let reply = &bytes[start..end];
             let Some(Read::Get(get)) = self.reads.front() else {
                 cx.pass(outlet.replies, &bytes[passed..start]);
@@ -180,8 +178,7 @@ impl Reads {
             }
             self.finish();
         }
-        cx.pass(outlet.replies, &bytes[passed..end]);
-        end
+        cx.pass(outlet.replies, &bytes[passed..]);
     }
 
     /// Takes some or all of one reply.
@@ -244,11 +241,10 @@ fn ask_age(
     sharing: Sharing,
     scratch: &mut Vec<u8>,
     pipeline: &mut Pipeline,
-    state: &State,
     cx: &mut Context,
 ) -> Result<(), Wait> {
     scratch.clear();
     scratch.extend_from_slice(b"*2\r\n$4\r\nPTTL\r\n");
     encode::bulk(scratch, key);
-    pipeline.send_added(Added { bytes: scratch, count: 1, key, sharing }, Purpose::Age, state, cx)
+    pipeline.send_added(Added { bytes: scratch, count: 1, key, sharing }, Purpose::Age, cx)
 }

@@ -23,6 +23,8 @@ use crate::session::router::Sharing;
 use crate::session::state::State;
 use crate::telemetry::Outcome;
 
+/// So many bytes from the near cache may wait behind replies from Redis.
+const MOST_LOCAL_BYTES: usize = 256 * 1024;
 /// A transaction's keys are revoked at EXEC. Beyond this size they are revoked as they come, and then forgotten.
 const MOST_QUEUED_BYTES: usize = 8 * 1024 * 1024;
 
@@ -51,17 +53,17 @@ pub struct Intercept {
 }
 
 impl Intercept {
-    /// `may_answer` says whether there is room for a reply that Redis is not asked for.
+    /// `has_room` says whether there is room for a reply that Redis is not asked for.
     #[inline]
     pub fn plan_read(
         &mut self,
         (command, request): (&Command, &Request),
-        (sharing, may_answer): (Sharing, bool),
+        (sharing, has_room): (Sharing, bool),
         pipeline: &mut Pipeline,
-        state: &State,
         cx: &mut Context,
     ) -> Result<ReadPlan, Wait> {
         if !self.reads.has_unsent() {
+            let (state, expected) = (pipeline.state(), pipeline.expected());
             let (view, db, source) = (cx.view, state.db(), Source::new(self.builds.next_number(), state));
             if command.kind == Kind::Mget {
                 self.reads.require_room()?;
@@ -75,7 +77,8 @@ impl Intercept {
                 };
                 let near = rule.policy().near_ttl.filter(|_| state.is_plain() && request.regular);
                 let near = near.and_then(|_| view.near.version(key, cx.now.instant));
-                if let Some(version) = near.filter(|_| may_answer && pipeline.only_reads())
+                if let Some(version) = near
+                    .filter(|_| has_room && expected.only_reads() && expected.local_len() < MOST_LOCAL_BYTES)
                     && let Some(entry) = view.near.get(key, version, state.identity(), cx.now.instant)
                 {
                     rule.metrics.read(Outcome::Near, key);
@@ -83,11 +86,11 @@ impl Intercept {
                 }
                 self.reads.require_room()?;
                 let hash = cx.common.freshness.hash(db, key);
-                self.reads.add_get((rule, key, hash), near, (sharing, source), pipeline, state, cx)?;
+                self.reads.add_get((rule, key, hash), near, (sharing, source), pipeline, cx)?;
                 self.subject = Some(hash);
             }
         }
-        self.reads.ready(pipeline, state, cx).map(ReadPlan::Send)
+        self.reads.ready(pipeline, cx).map(ReadPlan::Send)
     }
 
     /// Notes what a request writes, if it is the first time that it is offered. The result says whether that is any
@@ -120,7 +123,6 @@ impl Intercept {
         (request, rest): (&Request, &[u8]),
         sharing: Sharing,
         pipeline: &mut Pipeline,
-        state: &State,
         cx: &mut Context,
     ) -> Result<(), Wait> {
         let Some(write) = self.writes.present() else { return Ok(()) };
@@ -132,9 +134,13 @@ impl Intercept {
             return Err(Wait::OwnRead);
         }
         if self.writes.needs_revocation() && self.revoked_ahead < request.consumed {
-            self.writes.revoke_ahead(sharing, pipeline, state, cx).unwrap_or_else(|| {
-                let (ahead, length) =
-                    look_ahead(rest, self.reads.unanswered().chain(self.misses.undecided()), state, cx.view);
+            self.writes.revoke_ahead(sharing, pipeline, cx).unwrap_or_else(|| {
+                let (ahead, length) = look_ahead(
+                    rest,
+                    self.reads.unanswered().chain(self.misses.undecided()),
+                    pipeline.state(),
+                    cx.view,
+                );
                 let mut keys = self.writes.keys_to_revoke();
                 keys.extend(ahead.iter());
                 self.revoked_ahead = request.consumed + length;
@@ -193,10 +199,12 @@ impl Intercept {
             add_written(&mut queued.keys, command, request, state, cx.view);
             queued.flushes |= command.kind == Kind::Sweeping;
         }
+        self.follow_transaction(state);
     }
 
-    pub fn discard_queued(&mut self) {
-        self.queued = None;
+    /// Forgets what was queued, if the transaction is over.
+    pub fn follow_transaction(&mut self, state: &State) {
+        self.queued.take_if(|_| !state.in_transaction());
     }
 
     /// Notes that more input has come.
@@ -219,22 +227,15 @@ impl Intercept {
         self.reads.receive_age(reply);
     }
 
-    /// Takes up to `most` replies to reads from the start of `part`, and says how many bytes that was.
     #[inline]
-    pub fn receive_reads(
-        &mut self,
-        part: Part,
-        most: u32,
-        state: &State,
-        replies: &mut Replies,
-        cx: &mut Context,
-    ) -> usize {
+    pub fn receive_reads(&mut self, part: Part, state: &State, replies: &mut Replies, cx: &mut Context) {
         let mut outlet = Outlet { misses: &mut self.misses, replies };
-        if let Part::Whole { bytes, .. } = part {
-            return self.reads.receive_whole(bytes, most, state.identity(), &mut outlet, cx);
+        match part {
+            Part::Whole { bytes, count } => {
+                self.reads.receive_whole(bytes, count, state.identity(), &mut outlet, cx)
+            }
+            Part::Piece { .. } => self.reads.receive_piece(part, state.identity(), &mut outlet, cx),
         }
-        self.reads.receive_piece(part, state.identity(), &mut outlet, cx);
-        part.bytes().len()
     }
 
     /// The result says whether the present request waits for this revocation.

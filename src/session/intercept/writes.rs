@@ -11,17 +11,21 @@ use std::sync::Arc;
 use crate::cache::{Rule, revocation};
 use crate::resp::frame;
 use crate::session::context::Context;
+use crate::session::expected::Purpose;
 use crate::session::gate::Wait;
 use crate::session::keys::{Key, Keys};
 use crate::session::messages::{Action, FollowUp};
 use crate::session::permissions::Permission;
-use crate::session::pipeline::{Pipeline, Purpose};
+use crate::session::pipeline::Pipeline;
 use crate::session::replies::Replies;
 use crate::session::router::{Added, Sharing};
 use crate::session::state::State;
 
 /// A write with more matching keys than this is revoked in batches by the proxy's own user.
 pub const FEW_KEYS: usize = 16;
+/// These errors come in place of running a command. After any other, a script may have written before it failed.
+const NOT_RUN: [&str; 9] =
+    ["NOAUTH", "NOPERM", "NOSCRIPT", "NOREPLICAS", "READONLY", "LOADING", "BUSY ", "MISCONF", "EXECABORT"];
 
 /// One request's writes.
 #[derive(Default)]
@@ -92,7 +96,6 @@ impl Writes {
         &mut self,
         sharing: Sharing,
         pipeline: &mut Pipeline,
-        state: &State,
         cx: &mut Context,
     ) -> Option<Result<(), Wait>> {
         let write = self.present.as_ref()?;
@@ -100,6 +103,7 @@ impl Writes {
             self.stage = if mem::take(&mut self.refused) { Stage::Needed } else { Stage::Done };
             return (self.stage == Stage::Done).then_some(Ok(()));
         }
+        let state = pipeline.state();
         let permission = cx.common.permissions.of(state.identity(), cx.now.instant);
         let here =
             write.keys.len() <= FEW_KEYS && write.loaded().all(|(rule, _)| rule.config.db == state.db());
@@ -119,7 +123,6 @@ impl Writes {
             pipeline.send_added(
                 Added { bytes: &self.scratch, count, key: b"", sharing },
                 Purpose::Revocation,
-                state,
                 cx,
             )?;
             for (rule, key) in write.loaded() {
@@ -177,11 +180,7 @@ impl Writes {
     #[inline]
     pub fn answered(&mut self, start: &[u8], replies: &mut Replies, cx: &mut Context) {
         let (Some(write), refused) = (self.sent.pop_front(), mem::take(&mut self.refused)) else { return };
-        // A script may have written before it failed. These errors come in place of running a command.
-        if [&b"-NO"[..], b"-READONLY", b"-LOADING", b"-BUSY", b"-MISCONF", b"-EXECABORT"]
-            .iter()
-            .any(|code| start.starts_with(code))
-        {
+        if frame::is_error(start) && NOT_RUN.iter().any(|code| start[1..].starts_with(code.as_bytes())) {
             return;
         }
         if write.flushes {

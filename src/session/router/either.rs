@@ -114,7 +114,7 @@ impl Router {
                 single.note_received(part);
                 Some(part)
             }
-            Topology::Cluster(cluster) => cluster.receive(call, part),
+            Topology::Cluster(cluster) => cluster.calls_mut().receive(call, part),
         }
     }
 
@@ -134,19 +134,23 @@ impl Router {
     /// Does what has become possible, and gives what is due for the client. Call it until it gives `None`.
     #[inline]
     pub fn next(&mut self, state: &State, cx: &mut Context) -> Option<Delivery> {
-        self.cluster()?.next(state, cx)
+        self.cluster()?.calls_mut().next(state, cx)
     }
 
     /// How many bytes of replies it keeps until their turn.
     #[inline]
     pub fn held(&self) -> usize {
-        if let Topology::Cluster(cluster) = &self.0 { cluster.held() } else { 0 }
+        if let Topology::Cluster(cluster) = &self.0 { cluster.calls().held() } else { 0 }
     }
 
     /// Whether it has room for what a connection brings, or cannot go on without that.
     #[inline]
     pub fn may_read(&self, connection: ConnectionId, allowance: Allowance) -> bool {
-        if let Topology::Cluster(cluster) = &self.0 { cluster.may_read(connection, allowance) } else { true }
+        if let Topology::Cluster(cluster) = &self.0 {
+            cluster.calls().may_read(connection, allowance)
+        } else {
+            true
+        }
     }
 
     pub fn lost(
@@ -209,7 +213,7 @@ impl Router {
 
     /// Keeps what it has not sent yet from ever being sent.
     pub fn halt(&mut self) {
-        self.cluster().map(Cluster::halt);
+        self.cluster().into_iter().for_each(|cluster| cluster.calls_mut().halt());
     }
 
     /// Takes the result of `Action::CheckNode`.
@@ -219,7 +223,7 @@ impl Router {
 
     /// Takes the end of `Action::StartTimer`.
     pub fn timer_ended(&mut self) {
-        self.cluster().map(Cluster::timer_ended);
+        self.cluster().into_iter().for_each(|cluster| cluster.calls_mut().timer_ended());
     }
 
     /// Keeps the client's own connections alive if it is `busy` on others, and follows changes of the topology.

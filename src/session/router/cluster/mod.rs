@@ -1,6 +1,7 @@
 //! Makes a Cluster look like one Redis. A request becomes calls, each to one node, and their replies are merged.
 
 mod call;
+mod calls;
 mod describe;
 mod merge;
 mod plan;

@@ -43,7 +43,7 @@ impl Transaction {
         self.queued.slot.or(self.watch.as_ref().map(|watch| watch.slot))
     }
 
-    pub fn note_watch(&mut self, slot: u16, node: u64) {
+    pub fn note_watch(&mut self, (slot, node): (u16, u64)) {
         let watch = self.watch.get_or_insert_with(|| Watch { slot, nodes: SmallVec::new() });
         if !watch.nodes.contains(&node) {
             watch.nodes.push(node);
