@@ -9,10 +9,10 @@ use parking_lot::RwLock;
 use super::answer::{Answer, Failure, Fill, FillReply, LoadReply};
 use super::driver::Driver;
 use super::flights::{Admission, Ticket};
-use super::rules::{Rule, Rules, RulesError};
-use super::writes::{BATCH, Batch, Writer};
 use super::keys;
+use super::rules::{Rule, Rules, RulesError};
 use super::wake;
+use super::writes::{BATCH, Batch, Writer};
 use crate::config::Config;
 use crate::near::{Feed, Near};
 use crate::telemetry::Metrics;
@@ -149,7 +149,7 @@ impl Cache {
     }
 
     /// Notes a write that names no keys, such as FLUSHDB. It deletes the leases too, so none is revoked.
-    pub fn note_sweep(&self) {
+    pub fn note_flush(&self) {
         self.near.clear();
         self.driver.tables().for_each(|mut table| table.note_flush());
     }

@@ -22,6 +22,8 @@ use crate::upstream::{CallError, Purpose};
 
 /// Keys whose commands exist at one time: enough to fill a pipeline, too few to hold Redis up or to take much memory.
 pub const BATCH: usize = 256;
+/// For more keys than this, asking first whether any is being built costs less than a script for each.
+const MOST_UNCHECKED: usize = 4;
 
 /// Appends the commands that revoke the lease on a key, and says how many they are. They must reach Redis before the
 /// write does.
@@ -87,10 +89,28 @@ impl<'a> Batch<'a> {
     /// For the keys whose rules the client fills.
     pub async fn end_builds(&self) -> Result<(), CallError> {
         let filled = self.keys.iter().filter(|(rule, _)| rule.is_client_filled());
+        if self.keys.len() > MOST_UNCHECKED && self.has_no_builds().await {
+            return Ok(());
+        }
         let end = async |(rule, key): &(&Arc<Rule>, Key)| {
             self.judge(store::complete(self.topology, key, EndBuild::new(Arc::clone(rule))).await)
         };
         try_join_all(filled.map(end).collect::<Vec<_>>()).await.map(drop)
+    }
+
+    /// Whether one command has shown that ending the builds would change nothing, as when a whole cache is cleared.
+    async fn has_no_builds(&self) -> bool {
+        let Some((_, first)) = self.keys.first() else { return true };
+        // A short-lived value is marked when it is written, so that it is not rebuilt without pause.
+        let plain = |(rule, key): &(&Arc<Rule>, Key)| !rule.policy().refresh_ahead && key.db() == first.db();
+        if self.topology.map().is_cluster() || !self.keys.iter().all(plain) {
+            return false;
+        }
+        let mut command = redis::cmd("EXISTS");
+        for (_, key) in &self.keys {
+            command.arg(key.side(Side::Build)).arg(key.side(Side::Copy));
+        }
+        matches!(store::send(self.topology, &Call::plain(self.purpose(), first, command)).await, Ok(0))
     }
 
     fn deletions<'k>(&self, names: impl Iterator<Item = (&'k Key, Vec<u8>)>) -> Vec<Call> {

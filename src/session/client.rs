@@ -9,6 +9,7 @@ use super::arena::ConnectionId;
 use super::context::Context;
 use super::exchange::Exchange;
 use super::gate::{Gate, Reading};
+use super::leaving::{Blocked, InputEnd, Leaving};
 use super::messages::{Event, Loss};
 use super::opening::{Attempt, Opening, Peer};
 use crate::command::Command;
@@ -22,22 +23,14 @@ enum Phase {
     Over,
 }
 
-/// Why no more requests are taken from a client.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum InputEnd {
-    /// It has closed its socket, or at least the half that it sends on.
-    Left,
-    /// The proxy is stopping.
-    Drain,
-}
-
 pub struct Session {
     phase: Phase,
     input: Buffer,
     parser: RequestParser,
     /// A request waits at the start of `input`.
     waiting: bool,
-    end: Option<InputEnd>,
+    /// It is there once no more requests are taken.
+    leaving: Option<Leaving>,
     reading: Reading,
     /// The client has sent something since the last tick.
     active: bool,
@@ -52,7 +45,7 @@ impl Session {
             input: Buffer::default(),
             parser: RequestParser::default(),
             waiting: false,
-            end: None,
+            leaving: None,
             reading: Reading::KeepsUp,
             active: false,
             counted: 0,
@@ -123,7 +116,7 @@ impl Session {
             ),
             None => (Gate::default().read_ahead(Reading::KeepsUp, false, max_backlog), false),
         };
-        self.end.is_none() && !congested && !(self.waiting && self.input.len() >= most)
+        self.leaving.is_none() && !congested && !(self.waiting && self.input.len() >= most)
     }
 
     /// Takes bytes from the client.
@@ -143,9 +136,14 @@ impl Session {
         self.resume(cx);
     }
 
-    pub fn end_input(&mut self, end: InputEnd) {
-        self.end = Some(end);
-        self.exchange_mut().into_iter().for_each(|exchange| exchange.note_input(true));
+    pub fn end_input(&mut self, end: InputEnd, cx: &mut Context) {
+        self.leaving = Some(Leaving::new(end));
+        if let Some(exchange) = self.exchange_mut() {
+            exchange.note_input(true);
+            if end == InputEnd::Left {
+                exchange.note_left(cx);
+            }
+        }
     }
 
     /// Does all that has become possible.
@@ -233,17 +231,20 @@ impl Session {
     #[inline]
     pub fn written(&mut self, reading: Reading, cx: &mut Context) -> bool {
         self.reading = reading;
-        if self.end.is_some()
-            && !self.waiting
-            && self.exchange().is_some_and(|exchange| exchange.pipeline().is_blocked())
+        if let (Some(leaving), Phase::Serving(exchange)) = (&mut self.leaving, &self.phase)
+            && exchange.pipeline().is_blocked()
         {
-            self.tell_redis_of_leaving(cx);
+            let (replies_wait, received) =
+                (!exchange.replies().is_empty(), exchange.pipeline().expected().received());
+            if leaving.is_time(Blocked { requests_wait: self.waiting, replies_wait, received }, cx) {
+                self.tell_redis_of_leaving(cx);
+            }
         }
         match &self.phase {
             Phase::Opening(_) => false,
             Phase::Serving(exchange) => {
                 exchange.is_settled()
-                    && (exchange.gate().is_closed() || (self.end.is_some() && !self.waiting))
+                    && (exchange.gate().is_closed() || (self.leaving.is_some() && !self.waiting))
             }
             Phase::Over => true,
         }
@@ -252,7 +253,7 @@ impl Session {
     /// Tells `Memory` what the session holds now.
     #[inline]
     pub fn recount(&mut self, cx: &mut Context) {
-        let held = self.exchange().map_or(0, Exchange::held);
+        let held = self.exchange().map_or(0, |exchange| exchange.held(&cx.common.connections));
         cx.common.memory.recount(mem::replace(&mut self.counted, held), held);
     }
 
@@ -265,7 +266,7 @@ impl Session {
         let Phase::Serving(exchange) = &mut self.phase else { return false };
         exchange.tick(active, cx);
         let (gate, blocked) = (exchange.gate(), exchange.pipeline().is_blocked());
-        let left = self.end == Some(InputEnd::Left) && !exchange.awaits_cache();
+        let left = self.leaving.as_ref().is_some_and(Leaving::has_left) && !exchange.awaits_cache();
         let backlog_full = self.waiting && self.input.len() >= cx.view.limits.max_backlog;
         let busy = self.waiting || !exchange.is_settled() || gate.is_closed();
         if gate.is_hopeless() && backlog_full && (blocked || self.reading == Reading::Behind) {
@@ -276,16 +277,13 @@ impl Session {
         } else if gate.is_hopeless() && left {
             debug!("gave up on the replies for a client that had left");
             self.close(cx);
-        } else if (self.end.is_some() && blocked)
-            || (left && gate.is_stalled() && !self.waiting && exchange.replies().is_empty())
-        {
+        } else if left && gate.is_stalled() && !self.waiting && exchange.replies().is_empty() {
             self.tell_redis_of_leaving(cx);
         }
         busy
     }
 
-    /// Passes the end of the client's input on, so that a command that Redis holds takes nothing for a client that has
-    /// left. It is not done sooner, because Redis then drops the replies that it has not sent.
+    /// Passes the end of the client's input on, so that a command that Redis holds takes nothing for it.
     fn tell_redis_of_leaving(&self, cx: &mut Context) {
         for own in self.exchange().into_iter().flat_map(|exchange| exchange.pipeline().busy_connections()) {
             cx.common.connections.end_requests(own);
@@ -295,7 +293,7 @@ impl Session {
     /// Lets go of all that the client has beyond this type.
     pub fn close(&mut self, cx: &mut Context) {
         self.connected();
-        if let Phase::Serving(exchange) = mem::replace(&mut self.phase, Phase::Over) {
+        if let Phase::Serving(mut exchange) = mem::replace(&mut self.phase, Phase::Over) {
             exchange.close(cx);
         }
     }

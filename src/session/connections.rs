@@ -1,5 +1,6 @@
 //! A worker's connections to Redis, without their sockets: what is to be sent on each, and who waits for its replies.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
@@ -68,6 +69,12 @@ impl Connection {
         self.link.subscriptions()
     }
 
+    /// How many bytes of an unfinished reply or push it holds.
+    #[inline]
+    pub fn gathered(&self) -> usize {
+        self.link.gathered()
+    }
+
     pub fn node(&self) -> &Arc<Node> {
         &self.node
     }
@@ -129,8 +136,9 @@ impl Connection {
 #[derive(Default)]
 pub struct Connections {
     all: Arena<'r', Connection>,
-    /// Those that have something new to send.
-    unsent: Vec<ConnectionId>,
+    /// Those that have something new to send. They keep their order, so that Redis hears clients in the order in which
+    /// they spoke.
+    unsent: VecDeque<ConnectionId>,
 }
 
 impl Connections {
@@ -218,7 +226,7 @@ impl Connections {
     /// A connection that has had something queued since this last gave it.
     #[inline]
     pub fn next_unsent(&mut self) -> Option<ConnectionId> {
-        let id = self.unsent.pop()?;
+        let id = self.unsent.pop_front()?;
         if let Some(connection) = self.all.get_mut(id) {
             connection.listed = false;
         }
@@ -229,7 +237,7 @@ impl Connections {
     fn list(&mut self, id: ConnectionId) -> Option<&mut Connection> {
         let connection = self.all.get_mut(id)?;
         if !mem::replace(&mut connection.listed, true) {
-            self.unsent.push(id);
+            self.unsent.push_back(id);
         }
         Some(connection)
     }

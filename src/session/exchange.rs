@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::admission::{Admission, Stop};
 use super::arena::ConnectionId;
+use super::connections::Connections;
 use super::context::Context;
 use super::expected::{Purpose, Question, Reply};
 use super::gate::{Gate, Wait};
@@ -74,6 +75,11 @@ impl Exchange {
         }
     }
 
+    /// Notes that the client has closed its socket, so it will build nothing.
+    pub fn note_left(&mut self, cx: &mut Context) {
+        self.intercept.note_left(&mut self.replies, cx);
+    }
+
     /// Whether a reply waits for a load or a build, which has a deadline of its own.
     pub fn awaits_cache(&self) -> bool {
         self.intercept.is_waiting()
@@ -89,14 +95,14 @@ impl Exchange {
 
     /// The bytes of replies that are held for this client alone.
     #[inline]
-    pub fn held(&self) -> usize {
-        self.replies.private_len() + self.pipeline.router().held() + self.gathering()
+    pub fn held(&self, connections: &Connections) -> usize {
+        self.replies.private_len() + self.pipeline.router().held() + self.gathering(connections)
     }
 
     /// How many of those are the start of a reply that cannot be passed on before it is whole.
     #[inline]
-    pub fn gathering(&self) -> usize {
-        self.pipeline.expected().gathered() + self.intercept.held()
+    pub fn gathering(&self, connections: &Connections) -> usize {
+        self.pipeline.gathered(connections) + self.intercept.held()
     }
 
     /// Whether there is room for what one of the client's own connections brings.
@@ -433,11 +439,11 @@ impl Exchange {
                     (Err(Failure::Unreachable), None) => self.gate.close(),
                 }
             }
-            Event::FollowedUp(place, result) => {
-                self.intercept.followed_up();
+            Event::FollowedUp(result) => {
+                let places = self.intercept.followed_up(cx);
                 if result.is_ok() {
-                    self.replies.fill(place, b"");
-                } else {
+                    places.into_iter().for_each(|place| self.replies.fill(place, b""));
+                } else if let Some(&place) = places.first() {
                     // The write has run, but acknowledging it would promise what may not hold.
                     self.abandon();
                     self.replies.truncate(place);
@@ -478,7 +484,7 @@ impl Exchange {
     }
 
     /// Lets go of all that the client has beyond this type.
-    pub fn close(&self, cx: &mut Context) {
+    pub fn close(&mut self, cx: &mut Context) {
         self.intercept.close(cx);
         for own in self.pipeline.router().own_connections() {
             cx.common.connections.close(own, &mut cx.common.actions);

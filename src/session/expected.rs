@@ -107,6 +107,7 @@ pub struct Expected {
     local_len: usize,
     /// The start of a reply that must be looked at whole.
     gathered: Vec<u8>,
+    received: u32,
 }
 
 impl Expected {
@@ -142,6 +143,11 @@ impl Expected {
         self.gathered.len()
     }
 
+    /// A count that moves whenever some of a reply comes.
+    pub fn received(&self) -> u32 {
+        self.received
+    }
+
     #[inline]
     pub fn push(&mut self, run: Run) {
         match self.runs.back_mut() {
@@ -167,6 +173,7 @@ impl Expected {
         let part = take(input, most)?;
         let (bytes, muted) = (part.bytes(), run.muted);
         run.count -= part.ended();
+        self.received = self.received.wrapping_add(1);
         let last = run.count == 0;
         let reply = match run.purpose {
             Purpose::Read => Reply::Read(part),

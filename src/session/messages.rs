@@ -51,13 +51,8 @@ pub enum Action {
     NoteFlush,
     /// Revoke the leases of keys under the proxy's own user, and report `Event::Revoked`.
     Revoke(ClientId, Keys),
-    /// Follow up a write that has run. If a place is given, report `Event::FollowedUp` with it.
-    FollowUp {
-        client: ClientId,
-        place: Option<Place>,
-        work: FollowUp,
-        keys: Keys,
-    },
+    /// Follow up writes that have run, and report `Event::FollowedUp`.
+    FollowUp(ClientId, FollowUp, Keys),
 }
 
 /// A read that waits for a key, and the place of its reply.
@@ -86,7 +81,7 @@ pub enum Event {
     Loaded(Place, Answer),
     Filled(Place, Fill),
     Revoked(Result<(), Failure>),
-    FollowedUp(Place, Result<(), Failure>),
+    FollowedUp(Result<(), Failure>),
 }
 
 /// Why one of the proxy's own commands failed.

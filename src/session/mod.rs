@@ -14,6 +14,7 @@ mod freshness;
 mod gate;
 mod intercept;
 mod keys;
+mod leaving;
 mod memory;
 mod messages;
 mod opening;
@@ -27,9 +28,9 @@ mod sharing;
 mod state;
 
 pub use arena::{ClientId, ConnectionId, Id};
-pub use client::InputEnd;
 pub use context::{Now, View};
 pub use keys::Keys;
+pub use leaving::InputEnd;
 pub use memory::Allowance;
 pub use messages::{Action, Event, Failure, FollowUp, Loss, Reader};
 pub use opening::Peer;

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::arena::ConnectionId;
+use super::connections::{Connection, Connections};
 use super::context::Context;
 use super::expected::{Expected, Purpose, Question, Reply, Run};
 use super::gate::Wait;
@@ -78,6 +79,15 @@ impl Pipeline {
             .own_connections()
             .filter_map(|own| cx.common.connections.get(own))
             .any(|own| own.is_congested())
+    }
+
+    /// How many bytes it holds of a reply or a push that must be seen whole.
+    #[inline]
+    pub fn gathered(&self, connections: &Connections) -> usize {
+        // Only a client that listens for something is sent pushes.
+        let own = self.router.own_connections().take_while(|_| self.state.is_bound());
+        self.expected.gathered()
+            + own.filter_map(|own| connections.get(own)).map(Connection::gathered).sum::<usize>()
     }
 
     /// The client's own connections on which it waits for Redis.

@@ -99,11 +99,16 @@ impl Replies {
 
     /// Puts bytes in a reserved place.
     pub fn fill(&mut self, place: Place, bytes: &[u8]) {
-        self.edit(place, |segment| (segment.reserved, segment.head) = (false, bytes.to_vec()));
+        if self.is_reserved(place) {
+            self.edit(place, |segment| (segment.reserved, segment.head) = (false, bytes.to_vec()));
+        }
     }
 
     /// Puts a value in a reserved place as a bulk string, followed by `after`.
     pub fn fill_value(&mut self, place: Place, value: Bytes, after: &[u8]) {
+        if !self.is_reserved(place) {
+            return;
+        }
         self.edit(place, |segment| {
             encode::header(&mut segment.head, b'$', value.len());
             segment.tail.splice(..0, b"\r\n".iter().chain(after).copied());
@@ -113,6 +118,9 @@ impl Replies {
 
     /// Drops all that lies from the reserved place `start` up to the place `end`.
     pub fn erase(&mut self, start: Place, end: Place) {
+        if !self.is_reserved(start) {
+            return;
+        }
         for place in (start.0..end.0).rev() {
             self.edit(Place(place), |segment| {
                 *segment = Segment { reserved: place == start.0, ..Segment::default() }
@@ -158,6 +166,12 @@ impl Replies {
     pub fn release(&mut self) {
         self.ready.release();
         self.segments.shrink_to_fit();
+    }
+
+    /// A place that has been dropped is not, so what comes for it later is dropped too.
+    fn is_reserved(&self, place: Place) -> bool {
+        let index = place.0.checked_sub(self.first);
+        index.and_then(|index| self.segments.get(index as usize)).is_some_and(|segment| segment.reserved)
     }
 
     fn edit(&mut self, place: Place, change: impl FnOnce(&mut Segment)) {
@@ -216,6 +230,16 @@ mod tests {
         replies.fill(first, b"b");
         assert_eq!(written(&mut replies), format!("bc${} {large} de", large.len()));
         assert_eq!((replies.is_empty(), replies.len()), (true, 0));
+    }
+
+    #[test]
+    fn what_comes_for_a_dropped_place_is_not_written() {
+        let mut replies = Replies::default();
+        let [first, dropped, later] = [(); 3].map(|()| replies.reserve());
+        replies.truncate(dropped);
+        replies.fill_value(later, "late".into(), b"");
+        replies.fill(first, b"a");
+        assert_eq!((written(&mut replies), replies.is_empty()), ("a".into(), true));
     }
 
     #[test]

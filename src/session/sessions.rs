@@ -1,15 +1,17 @@
 //! All the sessions of one worker, and their connections to Redis. This is all that a worker talks to.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::arena::{Arena, ClientId, ConnectionId};
-use super::client::{InputEnd, Session};
-use super::connections::{Access, Connections, Owner};
+use super::client::Session;
+use super::connections::{Access, Connection, Connections, Owner};
 use super::context::{Common, Context, Now, Traffic, View, WriteNow};
 use super::freshness::Freshness;
 use super::gate::Reading;
+use super::leaving::InputEnd;
 use super::memory::{Allowance, LARGE, Memory};
 use super::messages::{Action, Event, Loss, Part};
 use super::opening::Peer;
@@ -39,7 +41,7 @@ pub struct Sessions {
     now: Now,
     /// The clients that may have something to do or to be sent, and the paused connections that may be read again.
     due: Vec<ClientId>,
-    resumed: Vec<ConnectionId>,
+    resumed: VecDeque<ConnectionId>,
     /// While memory is short, only this client may go on gathering a large reply. The others' connections wait.
     gatherer: Option<ClientId>,
     gathering_later: Vec<ConnectionId>,
@@ -58,7 +60,7 @@ impl Sessions {
             actions: Vec::new(),
             traffic: Traffic::default(),
         };
-        let (due, resumed, gathering_later) = (Vec::new(), Vec::new(), Vec::new());
+        let (due, resumed, gathering_later) = (Vec::new(), VecDeque::new(), Vec::new());
         Self { clients: Arena::default(), view, common, now, due, resumed, gatherer: None, gathering_later }
     }
 
@@ -110,7 +112,7 @@ impl Sessions {
     /// A connection for which `room_for_replies` gave 0, and that may be read again.
     #[inline]
     pub fn next_resumed(&mut self) -> Option<ConnectionId> {
-        self.resumed.pop()
+        self.resumed.pop_front()
     }
 
     /// A connection that has new requests to be written.
@@ -161,7 +163,7 @@ impl Sessions {
     }
 
     pub fn end_input(&mut self, id: ClientId, end: InputEnd) {
-        self.visit(id, |session, _| session.end_input(end));
+        self.visit(id, |session, cx| session.end_input(end, cx));
     }
 
     pub fn handle(&mut self, id: ClientId, event: Event) {
@@ -241,15 +243,17 @@ impl Sessions {
     /// How many bytes may be read from a connection now. If none, `next_resumed` gives it when that changes.
     #[inline]
     pub fn room_for_replies(&mut self, id: ConnectionId) -> usize {
-        let Some(connection) = self.common.connections.get_mut(id) else { return 0 };
+        let Some(connection) = self.common.connections.get(id) else { return 0 };
         let Owner::Client(client) = connection.owner() else { return Allowance::FULL.read };
         let Some(exchange) = self.clients.get(client).and_then(|client| client.session.exchange()) else {
             return 0;
         };
+        let gathering = exchange.gathering(&self.common.connections);
+        let Some(connection) = self.common.connections.get_mut(id) else { return 0 };
         let memory = &self.common.memory;
         let mut room = if exchange.may_read(id, memory.allowance()) { memory.allowance().read } else { 0 };
         // Many replies that each wait to be whole could fill any memory. One at a time, equal ones become one copy.
-        if room > 0 && exchange.gathering() >= LARGE && memory.is_short() {
+        if room > 0 && gathering >= LARGE && memory.is_short() {
             if *self.gatherer.get_or_insert(client) == client {
                 room = Allowance::FULL.read;
             } else {
@@ -292,14 +296,19 @@ impl Sessions {
                 tag = self.common.connections.get_mut(id).and_then(|it| it.link().next_follower());
             }
         }
-        // A shared connection cannot be paused. If it brings more than can be held, its reads are sent again on the
-        // clients' own connections, which can.
-        if owner == Owner::Shared(Access::Read)
-            && let Some(connection) = self.common.connections.get_mut(id)
-            && (connection.link().gathered() > Allowance::FULL.queued
-                || (self.common.memory.is_short() && length >= 4 * LARGE))
-        {
-            self.lost(id, Loss::Dropped);
+        let gathered = self.common.connections.get(id).map_or(0, Connection::gathered);
+        match owner {
+            // The visit counts the start of a large push against the client's memory.
+            Owner::Client(client) if gathered >= LARGE => self.visit(client, |_, _| {}),
+            // A shared connection cannot be paused. If it brings more than can be held, its reads are sent again on
+            // the clients' own connections, which can.
+            Owner::Shared(Access::Read)
+                if gathered > Allowance::FULL.queued
+                    || (self.common.memory.is_short() && length >= 4 * LARGE) =>
+            {
+                self.lost(id, Loss::Dropped)
+            }
+            _ => {}
         }
     }
 
@@ -368,14 +377,15 @@ impl Sessions {
     fn unpause(&mut self, id: ClientId) {
         let (allowance, mut gathers) = (self.common.memory.allowance(), false);
         if let Some(exchange) = self.clients.get(id).and_then(|client| client.session.exchange()) {
+            let is_gatherer = self.gatherer == Some(id);
+            let unfinished = is_gatherer && exchange.gathering(&self.common.connections) >= LARGE;
             for own in exchange.pipeline().router().own_connections() {
                 let Some(connection) = self.common.connections.get_mut(own) else { continue };
-                let may_read = (connection.is_paused() || self.gatherer == Some(id))
-                    && exchange.may_read(own, allowance);
-                gathers |= may_read && exchange.gathering() >= LARGE;
+                let may_read = (connection.is_paused() || is_gatherer) && exchange.may_read(own, allowance);
+                gathers |= may_read && unfinished;
                 if may_read && connection.is_paused() {
                     connection.set_paused(false);
-                    self.resumed.push(own);
+                    self.resumed.push_back(own);
                 }
             }
         }
@@ -392,7 +402,7 @@ impl Sessions {
                 .get_mut(id)
                 .into_iter()
                 .for_each(|connection| connection.set_paused(false));
-            self.resumed.push(id);
+            self.resumed.push_back(id);
         }
     }
 

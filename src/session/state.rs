@@ -49,8 +49,8 @@ impl Change {
 pub type QueuedChanges = Vec<(usize, Change)>;
 
 struct Transaction {
-    /// The database at this point of the transaction.
-    db: u32,
+    /// It has queued a SELECT, which may yet fail.
+    selects: bool,
     length: usize,
     changes: QueuedChanges,
 }
@@ -182,14 +182,18 @@ impl State {
     }
 
     pub fn begin_transaction(&mut self) {
-        self.transaction =
-            Some(Box::new(Transaction { db: self.identity.db, length: 0, changes: Vec::new() }));
+        self.transaction = Some(Box::new(Transaction { selects: false, length: 0, changes: Vec::new() }));
     }
 
-    /// The database in which the next request will run.
+    /// The database in which the next request will run, if `is_db_known`.
     #[inline]
     pub fn db(&self) -> u32 {
-        self.transaction.as_ref().map_or(self.identity.db, |transaction| transaction.db)
+        self.identity.db
+    }
+
+    #[inline]
+    pub fn is_db_known(&self) -> bool {
+        !self.raw && !self.transaction.as_ref().is_some_and(|transaction| transaction.selects)
     }
 
     /// Notes a command that the transaction has queued.
@@ -198,10 +202,7 @@ impl State {
         if Change::is_setting(kind) {
             transaction.changes.push((transaction.length, Change::new(kind, request)));
         }
-        if kind == Kind::Select {
-            transaction.db =
-                resp::integer(request.arg(1)).and_then(|db| db.try_into().ok()).unwrap_or(transaction.db);
-        }
+        transaction.selects |= kind == Kind::Select;
         transaction.length += 1;
     }
 

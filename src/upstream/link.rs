@@ -97,9 +97,10 @@ impl<T: Copy + PartialEq> Link<T> {
         self.subscriptions
     }
 
-    /// How many bytes of an unfinished reply it holds.
+    /// How many bytes of an unfinished reply or push it holds.
+    #[inline]
     pub fn gathered(&self) -> usize {
-        self.gathered.len()
+        self.gathered.len() + self.aside.len()
     }
 
     /// Follows a change in how Redis talks on this connection.
@@ -217,7 +218,7 @@ impl<T: Copy + PartialEq> Link<T> {
     fn may_be_push(&self, first: u8) -> bool {
         first == b'>'
             || self.monitoring
-            || self.subscriptions.any()
+            || (self.subscriptions.any() && !self.resp3)
             || self.owed.front().is_none_or(|owed| matches!(owed.mode, Mode::Confirmations(_)))
     }
 

@@ -138,8 +138,9 @@ impl Socket {
     /// Closes the socket so that all that was written reaches the peer. It must have left its poller.
     ///
     /// The kernel answers input for a closed socket with a reset, and drops what it has not yet sent. So input is read
-    /// and dropped until all has been sent, and then until the peer closes or falls quiet.
-    pub async fn close_gently(self) -> io::Result<()> {
+    /// and dropped until all has been sent, and then until the peer closes or falls quiet, but for `linger` at most.
+    /// Only the reset tells a peer that keeps sending that nobody listens.
+    pub async fn close_gently(self, linger: Duration) -> io::Result<()> {
         // With this the socket counts as writable only once all has been sent. A Unix socket has nothing unsent.
         #[cfg(target_os = "linux")]
         let _ = self.raw.set_tcp_notsent_lowat(1);
@@ -165,7 +166,8 @@ impl Socket {
             result = send => result?,
             result = discard => return result,
         }
-        while let Ok(Ok(1..)) = tokio::time::timeout(QUIET, read()).await {}
+        let fall_quiet = async { while let Ok(Ok(1..)) = tokio::time::timeout(QUIET, read()).await {} };
+        let _ = tokio::time::timeout(linger, fall_quiet).await;
         Ok(())
     }
 

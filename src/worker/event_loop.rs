@@ -23,6 +23,9 @@ use crate::upstream::{DialError, Opened, Socket};
 
 /// The poller's token for the mailbox. Clients have the even tokens, and connections to Redis the odd ones.
 pub const MAIL: Token = Token(usize::MAX);
+/// A drain gives a client this long to read its last replies before its further requests are met with a reset, which
+/// many clients take as a reason to drop those replies. Any other closing is as abrupt as Redis's.
+const DRAIN_LINGER: Duration = Duration::from_secs(1);
 
 struct Client {
     socket: Socket,
@@ -247,7 +250,7 @@ impl EventLoop {
             return socket.finish();
         }
         self.closing += 1;
-        self.tasks.close_gently(socket, permit);
+        self.tasks.close_gently(socket, if self.draining { DRAIN_LINGER } else { Duration::ZERO }, permit);
     }
 
     fn connect(&mut self, id: ConnectionId, result: Result<Opened, DialError>) {

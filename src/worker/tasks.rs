@@ -50,7 +50,7 @@ impl Tasks {
         let Shared { cache, topology, .. } = &*self.shared;
         match action {
             Action::NoteWrite { rule, key } => cache.note_write(&rule, &key),
-            Action::NoteFlush => cache.note_sweep(),
+            Action::NoteFlush => cache.note_flush(),
             Action::Refresh { rule, key, margin } => cache.refresh(&rule, &key, margin),
             Action::Load(Reader { client, place, rule, key }) => {
                 let mailbox = self.mailbox.clone();
@@ -71,12 +71,9 @@ impl Tasks {
                 let work = write_work(cache.clone(), FollowUp::Revoke, keys);
                 self.spawn(async move { Some(Message::Event(client, Event::Revoked(work.await))) });
             }
-            Action::FollowUp { client, place, work, keys } => {
+            Action::FollowUp(client, work, keys) => {
                 let work = write_work(cache.clone(), work, keys);
-                self.spawn(async move {
-                    let result = work.await;
-                    place.map(|place| Message::Event(client, Event::FollowedUp(place, result)))
-                });
+                self.spawn(async move { Some(Message::Event(client, Event::FollowedUp(work.await))) });
             }
             Action::Dial { connection, node, login } => {
                 self.spawn(
@@ -117,10 +114,10 @@ impl Tasks {
     }
 
     /// Closes a client's socket in the background, and reports `Message::Closed`. `place` is held until then.
-    pub fn close_gently(&self, socket: Socket, place: impl Send + 'static) {
+    pub fn close_gently(&self, socket: Socket, linger: Duration, place: impl Send + 'static) {
         self.spawn(async move {
             // An error means that the client has gone, which is all that was waited for.
-            let _ = tokio::time::timeout(CLOSE_PATIENCE, socket.close_gently()).await;
+            let _ = tokio::time::timeout(CLOSE_PATIENCE, socket.close_gently(linger)).await;
             drop(place);
             Some(Message::Closed)
         });

@@ -52,6 +52,12 @@ impl<T: Words + ?Sized> Words for &T {
 
 pub struct Client(BufReader<Socket>);
 
+impl From<Socket> for Client {
+    fn from(socket: Socket) -> Self {
+        Self(BufReader::new(socket))
+    }
+}
+
 impl Client {
     /// To `HOST:PORT` or `unix:PATH`.
     #[track_caller]
@@ -68,7 +74,7 @@ impl Client {
                 stream.into()
             }
         };
-        let client = Self(BufReader::new(socket));
+        let client = Self::from(socket);
         client.set_timeout(PATIENCE);
         Ok(client)
     }

@@ -70,7 +70,7 @@ impl Cluster {
     }
 
     /// The node that gets the keyless commands of a proxy's client.
-    pub fn home_of(&self, client: &mut Client) -> usize {
+    pub fn default_node_of(&self, client: &mut Client) -> usize {
         let id = client.call("INFO server").text();
         let runs = |node: &Redis| id.contains(&format!("process_id:{}\r", node.process().id()));
         self.nodes.iter().position(runs).unwrap()

@@ -26,13 +26,13 @@ impl Crowd {
     /// Returns the client once Redis sees its data commands come by another connection than its own.
     #[track_caller]
     pub fn admit(&self, redis: &Redis, mut client: Client) -> Client {
-        eventually("the client shares a connection", || !stays_home(redis, &mut client));
+        eventually("the client shares a connection", || !uses_own_connection(redis, &mut client));
         client
     }
 }
 
 /// Whether the client's next data command takes its own connection.
-pub fn stays_home(redis: &Redis, client: &mut Client) -> bool {
+pub fn uses_own_connection(redis: &Redis, client: &mut Client) -> bool {
     let id = client.call("CLIENT ID").int();
     client.call("STRLEN crowd").int();
     redis.call(format!("CLIENT LIST ID {id}")).text().contains("cmd=strlen")

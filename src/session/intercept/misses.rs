@@ -1,6 +1,6 @@
 //! A client's reads that wait for a key to be loaded or built.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -81,7 +81,11 @@ pub struct Misses {
     arrays: Arrays,
     /// The misses that have not been asked about, under rules with a loader and under client-filled ones.
     unloaded: BTreeSet<Place>,
-    unclaimed: Vec<Place>,
+    unclaimed: VecDeque<Place>,
+    /// The misses that have reached `Stage::Promised` since a build was last handed to this client.
+    promised: BTreeSet<Place>,
+    /// The client has closed its socket.
+    left: bool,
     loading: usize,
     large_values: bool,
     /// A miss has begun to wait, or a request has been sent, since the waiting ones were last reviewed.
@@ -112,7 +116,7 @@ impl Misses {
     pub fn add(&mut self, reading: &Reading, fallback: Option<Bytes>, source: Source, replies: &mut Replies) {
         let (place, rule, key) = (replies.reserve(), reading.rule.clone(), Key::from_slice(reading.key));
         if rule.is_client_filled() {
-            self.unclaimed.push(place);
+            self.unclaimed.push_back(place);
         } else {
             self.unloaded.insert(place);
         }
@@ -138,10 +142,13 @@ impl Misses {
         }
     }
 
-    /// Asks who builds the client-filled keys that were missed.
+    /// Asks who builds the client-filled keys that were missed, as far as their replies come before the place `end`.
     #[inline]
-    pub fn start_claims(&mut self, cx: &mut Context) {
-        for place in self.unclaimed.drain(..) {
+    pub fn start_claims(&mut self, end: Option<Place>, replies: &mut Replies, cx: &mut Context) {
+        while let Some(place) = self.unclaimed.pop_front_if(|place| end.is_none_or(|end| *place < end)) {
+            if self.left {
+                self.release(place, replies, cx);
+            }
             let Some(miss) = self.misses.get(&place) else { continue };
             let reader = miss.reader(place, cx);
             cx.act(if miss.fallback.is_some() {
@@ -201,8 +208,9 @@ impl Misses {
                     builds.note_handed(miss.source.request, miss.hash(cx), cx.now.instant + fill_timeout);
                 }
                 // The write that promised them a value left the key missing, so they wait for a build again.
-                let promised = self.misses.values_mut().filter(|miss| miss.stage == Stage::Promised);
-                promised.for_each(|miss| miss.stage = Stage::Waiting);
+                while let Some(promised) = self.promised.pop_first() {
+                    self.misses.entry(promised).and_modify(|miss| miss.stage = Stage::Waiting);
+                }
                 self.unreviewed = true;
                 (Reply::Nil, Outcome::Miss)
             }
@@ -212,9 +220,12 @@ impl Misses {
 
     /// Notes a write by this client. The reads that wait for its key get what it writes, whatever else follows.
     pub fn note_written(&mut self, key: &[u8]) {
-        let waiting =
-            self.misses.values_mut().filter(|miss| miss.stage == Stage::Waiting && *miss.key == *key);
-        waiting.for_each(|miss| miss.stage = Stage::Promised);
+        for (&place, miss) in &mut self.misses {
+            if miss.stage == Stage::Waiting && *miss.key == *key {
+                miss.stage = Stage::Promised;
+                self.promised.insert(place);
+            }
+        }
     }
 
     #[inline]
@@ -234,13 +245,28 @@ impl Misses {
         };
         let places: Vec<Place> =
             self.misses.iter().filter(|entry| released(entry.1)).map(|entry| *entry.0).collect();
-        for place in places {
-            cx.act(Action::StopWaiting(cx.client, place));
-            self.answer(place, Reply::Nil, Outcome::Miss, replies);
+        places.into_iter().for_each(|place| self.release(place, replies, cx));
+    }
+
+    /// Notes that the client has closed its socket. It would store nothing, so it must not be handed a build.
+    pub fn note_left(&mut self, replies: &mut Replies, cx: &mut Context) {
+        self.left = true;
+        let filled = self.misses.iter().filter(|entry| entry.1.rule.is_client_filled());
+        let places: Vec<Place> = filled.map(|entry| *entry.0).collect();
+        places.into_iter().for_each(|place| self.release(place, replies, cx));
+    }
+
+    /// Gives a read of a client-filled key what Redis gave it.
+    fn release(&mut self, place: Place, replies: &mut Replies, cx: &mut Context) {
+        let Some(miss) = self.misses.get_mut(&place) else { return };
+        cx.act(Action::StopWaiting(cx.client, place));
+        match miss.fallback.take() {
+            Some(bytes) => self.answer(place, Reply::Value { bytes, stored: true }, Outcome::Hit, replies),
+            None => self.answer(place, Reply::Nil, Outcome::Miss, replies),
         }
     }
 
-    /// Takes the reads of a client that has left off the lists of those who may be handed a build.
+    /// Takes the reads of a client that is being closed off the lists of those who may be handed a build.
     pub fn stop_waiting(&self, cx: &mut Context) {
         for (&place, _) in self.misses.iter().filter(|entry| entry.1.rule.is_client_filled()) {
             cx.act(Action::StopWaiting(cx.client, place));
@@ -249,6 +275,7 @@ impl Misses {
 
     fn answer(&mut self, place: Place, result: Reply, outcome: Outcome, replies: &mut Replies) {
         let Some(Miss { rule, key, source, .. }) = self.misses.remove(&place) else { return };
+        self.promised.remove(&place);
         self.large_values &= !self.misses.is_empty();
         rule.metrics.read(outcome, &key);
         let mut push = Vec::new();

@@ -5,6 +5,7 @@ use std::mem;
 use bytes::Bytes;
 
 use super::builds::Builds;
+use super::follow_ups::FollowUps;
 use super::mget::Mget;
 use super::misses::{Misses, Source};
 use super::reads::Reads;
@@ -28,6 +29,9 @@ const MOST_LOCAL_BYTES: usize = 256 * 1024;
 /// A transaction's keys are revoked at EXEC. Beyond this size they are revoked as they come, and then forgotten.
 const MOST_QUEUED_BYTES: usize = 8 * 1024 * 1024;
 
+/// A write is compared with so many of its client's unanswered reads. If there are more, it waits for them.
+const MOST_COMPARED: usize = 2048;
+
 /// What is to be done with a GET or an MGET.
 pub enum ReadPlan {
     /// No key matches.
@@ -44,6 +48,7 @@ pub struct Intercept {
     misses: Misses,
     builds: Builds,
     writes: Writes,
+    follow_ups: FollowUps,
     /// What the open transaction writes.
     queued: Option<Box<Write>>,
     /// The writes in so many bytes of input, from the present request on, have had their leases revoked.
@@ -126,11 +131,15 @@ impl Intercept {
         cx: &mut Context,
     ) -> Result<(), Wait> {
         let Some(write) = self.writes.present() else { return Ok(()) };
+        self.follow_ups.require_room()?;
         // In `GET k; SET k v` the load that the GET needs must be over first, or it could find `v`.
-        let overwrites = |read: &[u8]| {
-            write.flushes || write.keys.len() > FEW_KEYS || write.keys.iter().any(|(_, key)| key == read)
+        let overwrites = |(number, read): (usize, &[u8])| {
+            write.flushes
+                || write.keys.len() > FEW_KEYS
+                || number >= MOST_COMPARED
+                || write.keys.iter().any(|(_, key)| key == read)
         };
-        if self.reads.unanswered().chain(self.misses.undecided()).any(overwrites) {
+        if self.reads.unanswered().chain(self.misses.undecided()).enumerate().any(overwrites) {
             return Err(Wait::OwnRead);
         }
         if self.writes.needs_revocation() && self.revoked_ahead < request.consumed {
@@ -180,14 +189,10 @@ impl Intercept {
         else {
             return Ok(());
         };
+        self.follow_ups.require_room()?;
         let keys = mem::take(&mut queued.keys);
         queued.flushes = true;
-        cx.act(Action::FollowUp {
-            client: cx.client,
-            place: None,
-            work: FollowUp::EndBuilds,
-            keys: keys.clone(),
-        });
+        self.follow_ups.add(FollowUp::EndBuilds, keys.clone(), None, cx);
         cx.act(Action::Revoke(cx.client, keys));
         Err(Wait::Revocation)
     }
@@ -247,7 +252,7 @@ impl Intercept {
     /// Notes that the reply to a write has begun with these bytes.
     #[inline]
     pub fn write_answered(&mut self, start: &[u8], replies: &mut Replies, cx: &mut Context) {
-        self.writes.answered(start, replies, cx);
+        self.writes.answered(start, &mut self.follow_ups, replies, cx);
     }
 
     pub fn loaded(&mut self, place: Place, answer: Answer, replies: &mut Replies, cx: &mut Context) {
@@ -258,8 +263,13 @@ impl Intercept {
         self.misses.filled(place, fill, &mut self.builds, replies, cx);
     }
 
-    pub fn followed_up(&mut self) {
-        self.writes.followed_up();
+    /// Notes the end of a follow-up, and gives the places among the client's replies that waited for it.
+    pub fn followed_up(&mut self, cx: &mut Context) -> Vec<Place> {
+        self.follow_ups.finish(cx)
+    }
+
+    pub fn note_left(&mut self, replies: &mut Replies, cx: &mut Context) {
+        self.misses.note_left(replies, cx);
     }
 
     /// Starts what the misses need, and releases those that may no longer wait.
@@ -268,14 +278,12 @@ impl Intercept {
         self.misses.review(&self.builds, replies, cx);
         self.misses.start_loads(replies, cx);
         // In `DEL k; GET k` the read must not find the copy that the follow-up is about to remove.
-        if !self.writes.is_following_up() {
-            self.misses.start_claims(cx);
-        }
+        self.misses.start_claims(self.follow_ups.first_place(), replies, cx);
     }
 
     /// Whether a reply waits for something other than the client's own connections.
     pub fn is_waiting(&self) -> bool {
-        !self.misses.is_empty() || self.writes.is_following_up()
+        !self.misses.is_empty() || self.follow_ups.first_place().is_some()
     }
 
     #[inline]
@@ -297,7 +305,8 @@ impl Intercept {
     }
 
     /// Notes that the client is gone.
-    pub fn close(&self, cx: &mut Context) {
+    pub fn close(&mut self, cx: &mut Context) {
+        self.follow_ups.close(cx);
         self.misses.stop_waiting(cx);
     }
 

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
+use super::follow_ups::FollowUps;
 use crate::cache::{Rule, revocation};
 use crate::resp::frame;
 use crate::session::context::Context;
@@ -62,8 +63,6 @@ pub struct Writes {
     sent: VecDeque<Write>,
     /// Redis refused the revocation that went ahead of the next of them.
     refused: bool,
-    /// How many acknowledgements wait for a follow-up.
-    following_up: usize,
     scratch: Vec<u8>,
 }
 
@@ -166,19 +165,15 @@ impl Writes {
         (self.present, self.stage) = (None, Stage::Needed);
     }
 
-    /// Whether an acknowledged write could still be undone by a copy that is kept beside its key.
-    #[inline]
-    pub fn is_following_up(&self) -> bool {
-        self.following_up > 0
-    }
-
-    pub fn followed_up(&mut self) {
-        self.following_up -= 1;
-    }
-
     /// Does what must be done between a write's running and its acknowledgement. `start` is the start of its reply.
     #[inline]
-    pub fn answered(&mut self, start: &[u8], replies: &mut Replies, cx: &mut Context) {
+    pub fn answered(
+        &mut self,
+        start: &[u8],
+        follow_ups: &mut FollowUps,
+        replies: &mut Replies,
+        cx: &mut Context,
+    ) {
         let (Some(write), refused) = (self.sent.pop_front(), mem::take(&mut self.refused)) else { return };
         if frame::is_error(start) && NOT_RUN.iter().any(|code| start[1..].starts_with(code.as_bytes())) {
             return;
@@ -191,26 +186,14 @@ impl Writes {
         evict(&write.keys, cx);
         if refused {
             let work = if write.deletes { FollowUp::Invalidate } else { FollowUp::Revoke };
-            self.follow_up(work, write.loaded().collect(), true, replies, cx);
+            follow_ups.add(work, write.loaded().collect(), Some(replies.reserve()), cx);
         }
         if write.keys.iter().any(|(rule, _)| rule.is_client_filled()) {
             let keys: Keys = write.keys.iter().filter(|(rule, _)| rule.is_client_filled()).collect();
+            // A copy that is kept beside its key would undo the write, so the acknowledgement waits until that is gone.
             let holds = keys.iter().any(|(rule, _)| rule.policy().refresh_ahead);
-            self.follow_up(FollowUp::EndBuilds, keys, holds, replies, cx);
+            follow_ups.add(FollowUp::EndBuilds, keys, holds.then(|| replies.reserve()), cx);
         }
-    }
-
-    /// With `holds`, the client's further replies wait until the work is done.
-    fn follow_up(
-        &mut self,
-        work: FollowUp,
-        keys: Keys,
-        holds: bool,
-        replies: &mut Replies,
-        cx: &mut Context,
-    ) {
-        self.following_up += usize::from(holds);
-        cx.act(Action::FollowUp { client: cx.client, place: holds.then(|| replies.reserve()), work, keys });
     }
 
     /// Frees the room that an idle client does not need.

@@ -16,7 +16,8 @@ const MOST_BYTES_AHEAD: usize = 256 * 1024;
 #[inline]
 pub fn add_written(keys: &mut Keys, command: &Command, request: &Request, state: &State, view: &View) {
     // These write in another database than the client's, or in one that is not known.
-    let anywhere = state.is_raw() || command.name == "move" || (command.name == "copy" && request.len() > 4);
+    let anywhere =
+        !state.is_db_known() || command.name == "move" || (command.name == "copy" && request.len() > 4);
     for key in command.written_keys(request) {
         if anywhere {
             keys.extend(view.rules.find_anywhere(key).map(|rule| (rule, key)));

@@ -58,12 +58,8 @@ impl Tasks {
             Action::StopWaiting(client, place) => {
                 self.waits.remove(&(client, place)).inspect(|wait| cache.flights().leave(&wait.0));
             }
-            Action::Revoke(client, keys) => {
-                self.follow_up(FollowUp::Revoke, keys, client, |result| Some(Event::Revoked(result)));
-            }
-            Action::FollowUp { client, place, work, keys } => {
-                self.follow_up(work, keys, client, move |result| Some(Event::FollowedUp(place?, result)));
-            }
+            Action::Revoke(client, keys) => self.follow_up(FollowUp::Revoke, keys, client, Event::Revoked),
+            Action::FollowUp(client, work, keys) => self.follow_up(work, keys, client, Event::FollowedUp),
             Action::Dial { connection, node, login } => self.spawn(async move {
                 let server = world.redis.server_at(node.address());
                 sleep(latency()).await;
@@ -133,12 +129,12 @@ impl Tasks {
         work: FollowUp,
         keys: Keys,
         client: ClientId,
-        event: impl FnOnce(Result<(), Failure>) -> Option<Event> + 'static,
+        event: fn(Result<(), Failure>) -> Event,
     ) {
         let cache = self.cache.clone();
         self.spawn(async move {
             let result = cache.follow_up(work, keys).await.map_err(|_| Failure::Unreachable);
-            Some(Message::Event(client, event(result)?))
+            Some(Message::Event(client, event(result)))
         });
     }
 

@@ -58,3 +58,47 @@ fn readers_who_miss_the_same_keys_in_opposite_orders_never_wait_for_each_other()
         }
     });
 }
+
+#[test]
+fn a_waiter_that_has_left_is_not_handed_the_build() {
+    let (_redis, [proxy]) = fleet(PATIENT);
+    let mut first = builder(&proxy, "item:1");
+    drop(waiter(&proxy, "item:1"));
+    proxy.wait_for_metric("waiters", 0);
+    let mut next = waiter(&proxy, "item:1");
+    first.call("DEL item:1");
+    assert_eq!((next.read(), proxy.metric("builds_total")), (nil(), 2));
+}
+
+#[test]
+fn a_flood_of_writes_waits_for_the_work_that_follows_them() {
+    const WRITES: u64 = 20_000;
+    let redis = Redis::start();
+    let relay = Relay::start(&redis.address());
+    let proxy = Proxy::start(&relay.url(), &config(PATIENT));
+    let (gate, mut client) = (relay.hold_request("written"), proxy.client());
+    let mut sender = Client::from(client.socket().try_clone().unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(move || sender.send_all((0..WRITES).map(|id| format!("SET item:{id:040} v"))));
+        gate.reached();
+        let mut answered = 0;
+        while !client.is_silent_for(millis(300)) {
+            assert_eq!(client.read(), "+OK\r\n");
+            answered += 1;
+        }
+        assert!(answered < WRITES / 2, "{answered} writes ran");
+        gate.open();
+        assert!((answered..WRITES).all(|_| client.read() == "+OK\r\n"));
+    });
+}
+
+#[test]
+fn a_write_of_many_keys_wakes_the_waiter_of_one() {
+    let (redis, [proxy, other]) = fleet(PATIENT);
+    builder(&proxy, "item:1");
+    let mut waiting = waiter(&other, "item:1");
+    let pairs = (0..2000).flat_map(|id| [format!("item:{id}"), "built".into()]);
+    proxy.client().ok(["MSET".into()].into_iter().chain(pairs).collect::<Vec<String>>());
+    assert_eq!(waiting.read(), bulk("built"));
+    eventually("the lease is gone", || redis.call(["EXISTS", BUILD_KEY]).int() == 0);
+}

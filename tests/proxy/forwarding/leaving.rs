@@ -76,3 +76,29 @@ fn a_failed_login_in_a_pipeline_is_answered() {
     }
     proxy.wait_for_metric("clients", 0);
 }
+
+#[test]
+fn a_drain_delivers_every_job_that_a_blocking_command_took() {
+    const JOBS: usize = 300;
+    let (redis, mut proxy) = plain("drain_timeout = '1m'");
+    let job = "j".repeat(100_000);
+    redis.client().pipeline(vec![["RPUSH", "jobs", &job]; JOBS]);
+    let mut client = proxy.client();
+    // Most of these replies still lie in Redis when the drain begins. The last command really blocks.
+    client.send_all(["BLPOP jobs 0"; JOBS + 1]);
+    wait_until_blocked(&redis, 1);
+    proxy.signal("TERM");
+    eventually("it stops accepting", || Client::try_connect(&proxy.address).is_err());
+    assert!(client.read_many(JOBS).iter().all(|reply| reply.items()[1] == bulk(&job)));
+    assert_eq!(client.read_to_end(), "");
+    assert!(proxy.process.wait().success());
+}
+
+#[test]
+fn a_client_that_redis_has_closed_cannot_go_on_writing() {
+    let (redis, proxy) = plain("redis.share_connections = false");
+    let mut client = proxy.client();
+    let id = client.call("CLIENT ID").int();
+    assert_eq!(redis.call(format!("CLIENT KILL ID {id}")).int(), 1);
+    eventually("a write fails", || client.try_write("INCR n".encode()).is_err());
+}

@@ -134,3 +134,28 @@ fn a_transaction_with_more_keys_than_are_remembered_still_stops_their_loads() {
     gate.open();
     assert_eq!(client.call("GET item:1"), bulk("new"));
 }
+
+#[test]
+fn many_subscribers_get_a_large_message_whole() {
+    let (redis, proxy) = plain("");
+    let (mut herd, message) = (Herd::send(&[&proxy], 60, "SUBSCRIBE news"), vec![b'x'; MIB]);
+    herd.replies();
+    assert_eq!(redis.call([&b"PUBLISH"[..], b"news", &message]).int(), 60);
+    assert!(herd.0.iter_mut().rev().all(|client| client.read().items()[2] == bulk(&message)));
+}
+
+#[test]
+fn a_large_reply_to_a_subscriber_in_resp3_waits_in_redis() {
+    let (redis, proxy) = plain("");
+    redis
+        .client()
+        .ok("CONFIG SET client-output-buffer-limit".split(' ').chain(["pubsub 0 0 0"]).collect::<Vec<_>>());
+    let element = vec![b'x'; MIB];
+    redis.client().pipeline([[&b"RPUSH"[..], b"list", &element]; 80]);
+    let mut client = proxy.client().speaking(3);
+    client.call("SUBSCRIBE news");
+    client.send("LRANGE list 0 -1");
+    assert!(!client.is_silent_for(PATIENCE));
+    assert!(held_by(&redis) > 50 * MIB);
+    assert_eq!(client.read().items().len(), 80);
+}

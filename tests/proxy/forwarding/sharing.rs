@@ -6,11 +6,11 @@ use super::*;
 fn a_client_that_is_alone_or_may_not_share_keeps_to_its_own_connection() {
     let (redis, proxy) = plain("");
     let mut alone = proxy.client();
-    assert!((0..20).all(|_| stays_home(&redis, &mut alone)));
+    assert!((0..20).all(|_| uses_own_connection(&redis, &mut alone)));
 
     let proxy = Proxy::start(&redis.url(), "redis.share_connections = false");
     let mut clients = [proxy.client(), proxy.client()];
-    assert!((0..50).all(|turn| stays_home(&redis, &mut clients[turn % 2])));
+    assert!((0..50).all(|turn| uses_own_connection(&redis, &mut clients[turn % 2])));
     assert_eq!(proxy.metric("redis_connections"), 2);
 }
 
@@ -127,4 +127,19 @@ fn workers_share_one_flight() {
     gate.open();
     assert_eq!((herd.reply(), origin.fetches()), (bulk("one"), 1));
     assert_eq!(proxy.metric("reads_total outcome=coalesced"), 39);
+}
+
+#[test]
+fn redis_hears_clients_in_the_order_in_which_they_spoke() {
+    let (redis, proxy) = plain("redis.share_connections = false");
+    let mut herd = Herd::send(&[&proxy], 20, "PING");
+    herd.replies();
+    // The proxy then finds all the requests in one round.
+    proxy.signal("STOP");
+    let state = format!("/proc/{}/stat", proxy.process.id());
+    eventually("the proxy stands still", || std::fs::read_to_string(&state).unwrap().contains(") T "));
+    herd.0.iter_mut().zip(0..).for_each(|(client, number)| client.send(format!("RPUSH order {number}")));
+    proxy.signal("CONT");
+    herd.replies();
+    assert_eq!(redis.call("LRANGE order 0 -1"), array((0..20).map(|number| bulk(number.to_string()))));
 }

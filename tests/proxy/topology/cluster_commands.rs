@@ -163,7 +163,7 @@ fn a_command_whose_keys_are_unknown_still_finds_its_node() {
 fn wait_counts_the_replicas_of_the_nodes_that_were_written() {
     let (mut cluster, proxy) = behind_proxy();
     let mut client = proxy.client();
-    let away = (cluster.home_of(&mut client) + 1) % 3;
+    let away = (cluster.default_node_of(&mut client) + 1) % 3;
     let replica = cluster.add_replica(away);
     let key = cluster.key_on(away, "k");
     client.ok(["SET", &key, "1"]);

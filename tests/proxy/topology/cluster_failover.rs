@@ -24,7 +24,7 @@ impl Scene {
         proxy.allow("the near cache is off");
         let mut bystander = proxy.client();
         bystander.ok("CLIENT SETNAME bystander");
-        let victim = (cluster.home_of(&mut bystander) + after_default) % 3;
+        let victim = (cluster.default_node_of(&mut bystander) + after_default) % 3;
         let replica = cluster.add_replica(victim);
         let key = cluster.key_on(victim, "item:");
         await_near(&proxy, &mut bystander, &key, &key["item:".len()..]);

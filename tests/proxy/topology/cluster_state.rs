@@ -34,7 +34,7 @@ fn a_login_holds_on_every_node() {
     all_say(&mut client, "GET", "$-1");
 
     // Its connection to the other nodes must not go on as the administrator.
-    let home = cluster.home_of(&mut client);
+    let home = cluster.default_node_of(&mut client);
     cluster.nodes[home].client().ok("ACL SETUSER local on >pass ~* +get");
     client.send_all(["AUTH local pass".into(), format!("SET {} v", keys[(home + 1) % 3])]);
     assert_eq!(client.read_to_end(), "+OK\r\n");
@@ -178,7 +178,7 @@ fn tracking_reports_changes_on_every_node() {
 fn a_client_that_its_home_node_kills_is_closed() {
     let (cluster, proxy) = behind_proxy();
     let mut client = proxy.client();
-    let (home, id) = (cluster.home_of(&mut client), client.call("CLIENT ID").int());
+    let (home, id) = (cluster.default_node_of(&mut client), client.call("CLIENT ID").int());
     assert_eq!(cluster.nodes[home].call(format!("CLIENT KILL ID {id}")).int(), 1);
     assert_eq!(client.read_to_end(), "");
 }
@@ -187,7 +187,7 @@ fn a_client_that_its_home_node_kills_is_closed() {
 fn a_client_whose_password_was_retired_is_closed_when_it_needs_another_node() {
     let (cluster, proxy) = behind_proxy();
     let mut client = proxy.client();
-    let home = cluster.home_of(&mut client);
+    let home = cluster.default_node_of(&mut client);
     cluster.nodes.iter().for_each(|node| node.client().ok("ACL SETUSER app on >old ~* +@all"));
     client.ok("AUTH app old");
     cluster.nodes.iter().for_each(|node| node.client().ok("ACL SETUSER app >new <old"));
@@ -199,7 +199,7 @@ fn a_client_whose_password_was_retired_is_closed_when_it_needs_another_node() {
 fn the_keys_of_a_dead_node_get_the_error_of_a_cluster_and_the_others_are_served() {
     let (mut cluster, proxy) = behind_proxy();
     let mut client = proxy.client();
-    let home = cluster.home_of(&mut client);
+    let home = cluster.default_node_of(&mut client);
     let [alive, dead] = [home, (home + 1) % 3].map(|node| cluster.key_on(node, "k"));
     cluster.nodes[(home + 1) % 3].kill();
     for command in

@@ -23,6 +23,7 @@ const WRITES: &[&str] = &[
     "FLUSHALL ASYNC",
     "MULTI; FLUSHDB; EXEC",
     "SELECT 1; MULTI; SELECT 0; DEL item:1; EXEC",
+    "MULTI; SELECT 99; DEL item:1; EXEC",
     "SELECT 1; MOVE item:1 0",
     "SELECT 1; COPY missing item:1 DB 0",
     "SWAPDB 0 1; SELECT 1; FLUSHDB",
