@@ -49,8 +49,8 @@ impl Change {
 pub type QueuedChanges = Vec<(usize, Change)>;
 
 struct Transaction {
-    /// It has queued a SELECT, which may yet fail.
-    selects: bool,
+    /// The database at this point of the transaction. It is `None` after a SELECT that may yet fail.
+    db: Option<u32>,
     length: usize,
     changes: QueuedChanges,
 }
@@ -60,6 +60,8 @@ pub struct State {
     identity: Identity,
     /// Redis has served this identity on the client's own connection.
     accepted: bool,
+    /// The highest database that the client has been in. Redis has all the lower ones too.
+    highest_db: u32,
     transaction: Option<Box<Transaction>>,
     /// MULTI has worked before, so what follows it need not wait for its reply.
     may_multi: bool,
@@ -182,18 +184,19 @@ impl State {
     }
 
     pub fn begin_transaction(&mut self) {
-        self.transaction = Some(Box::new(Transaction { selects: false, length: 0, changes: Vec::new() }));
+        self.transaction =
+            Some(Box::new(Transaction { db: Some(self.identity.db), length: 0, changes: Vec::new() }));
     }
 
     /// The database in which the next request will run, if `is_db_known`.
     #[inline]
     pub fn db(&self) -> u32 {
-        self.identity.db
+        self.transaction.as_ref().and_then(|transaction| transaction.db).unwrap_or(self.identity.db)
     }
 
     #[inline]
     pub fn is_db_known(&self) -> bool {
-        !self.raw && !self.transaction.as_ref().is_some_and(|transaction| transaction.selects)
+        !self.raw && self.transaction.as_ref().is_none_or(|transaction| transaction.db.is_some())
     }
 
     /// Notes a command that the transaction has queued.
@@ -202,7 +205,10 @@ impl State {
         if Change::is_setting(kind) {
             transaction.changes.push((transaction.length, Change::new(kind, request)));
         }
-        transaction.selects |= kind == Kind::Select;
+        if kind == Kind::Select {
+            let db = resp::integer(request.arg(1)).and_then(|db| db.try_into().ok());
+            transaction.db = db.filter(|&db| db <= self.highest_db);
+        }
         transaction.length += 1;
     }
 
@@ -236,7 +242,10 @@ impl State {
             (Kind::Auth, [_, password]) => self.authenticate(b"default", password),
             (Kind::Auth, [_, user, password]) => self.authenticate(user, password),
             (Kind::Hello, [_, version, options @ ..]) => self.hello(version, options),
-            (Kind::Select, [_, db]) => self.identity.db = resp::integer(db).unwrap_or(0) as u32,
+            (Kind::Select, [_, db]) => {
+                self.identity.db = resp::integer(db).unwrap_or(0) as u32;
+                self.highest_db = self.highest_db.max(self.identity.db);
+            }
             (Kind::Reset, _) => *self = Self { unique: self.unique, ..Self::default() },
             (Kind::Multi, _) => {
                 self.may_multi = true;

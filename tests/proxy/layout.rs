@@ -72,7 +72,7 @@ fn imported_files(file: &Path, source: &Path) -> Vec<PathBuf> {
     let resolve = |path: &str| {
         let own = if file.ends_with("mod.rs") { folder.to_owned() } else { file.with_extension("") };
         let mut place = own.clone();
-        for name in path.split("::") {
+        for name in path.trim_end_matches(';').split("::") {
             match name {
                 "crate" => place = source.to_owned(),
                 "super" => drop(place.pop()),

@@ -226,7 +226,8 @@ fn start_proxy(redis_url: &str, config: &str) -> Proxy {
 }
 
 fn is_reading(proxy: &Proxy) -> bool {
-    proxy.metric("changes_reading") == 1
+    // The series appears a moment after the proxy listens.
+    proxy.http("/metrics").1.contains("herdgate_changes_reading{") && proxy.metric("changes_reading") == 1
 }
 
 #[track_caller]

@@ -96,10 +96,13 @@ fn five_hundred_cold_keys_cost_at_most_five_queries() {
 /// Runs a file of `config/` as it is, with the variable that points it at its origin.
 fn example(name: &str, redis: &Redis, variable: &str, url: &str) -> Proxy {
     let text = std::fs::read_to_string(format!("{}/config/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    Proxy::start_with("", "", |command, file| {
+    let proxy = Proxy::start_with("", "", |command, file| {
         std::fs::write(file, text).unwrap();
         command.env("HERDGATE_LISTEN", "127.0.0.1:0").env("REDIS_URL", redis.url()).env(variable, url);
-    })
+    });
+    // These databases keep no change log, and the examples must load all the same.
+    proxy.allow("cannot read the change log");
+    proxy
 }
 
 #[test]
