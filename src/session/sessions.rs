@@ -126,10 +126,18 @@ impl Sessions {
         mem::take(&mut self.common.traffic)
     }
 
-    /// How many bytes of replies are held for all clients together.
+    /// The most bytes of replies that are held for one client, even if it shares them with others.
     #[cfg(test)]
-    pub fn held(&self) -> usize {
-        self.common.memory.held()
+    pub fn most_held(&self) -> usize {
+        let exchanges =
+            self.clients.ids().into_iter().filter_map(|id| self.clients.get(id)?.session.exchange());
+        let shared = |exchange: &super::exchange::Exchange| {
+            exchange.replies().len() - exchange.replies().private_len()
+        };
+        exchanges
+            .map(|exchange| exchange.held(&self.common.connections) + shared(exchange))
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn accept(&mut self, peer: Peer) -> ClientId {

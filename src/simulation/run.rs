@@ -19,12 +19,12 @@ const QUIET_AFTER: Duration = Duration::from_secs(30);
 /// Gives the number of reads that were checked. If a check fails, its message has been printed.
 pub fn run(seed: u64) -> Option<u64> {
     let checks = Rc::<Checks>::default();
-    catch_unwind(AssertUnwindSafe(|| executor::run(seed, simulate(checks.clone())))).ok()?;
+    catch_unwind(AssertUnwindSafe(|| executor::run(seed, simulate(seed, checks.clone())))).ok()?;
     Some(checks.history.borrow().reads())
 }
 
-async fn simulate(checks: Rc<Checks>) {
-    let world = Rc::new(World::new(Scenario::random(), checks));
+async fn simulate(seed: u64, checks: Rc<Checks>) {
+    let world = Rc::new(World::new(Scenario::of(seed), checks));
     note(format_args!("{:?}", world.scenario));
     let fleet = Rc::new(Fleet::start(&world));
     for _ in 0..world.scenario.clients {

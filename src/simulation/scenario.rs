@@ -72,13 +72,42 @@ pub struct Scenario {
     pub output_limit: usize,
     /// Some clients stop reading, leave without their replies, or never store what they were to build.
     pub careless_clients: bool,
+    /// Now and then a connection to Redis breaks after it has run some requests, and before their replies have left.
+    pub breaking_connections: bool,
     pub failing_origin: bool,
     pub lost_wake_ups: bool,
     pub faults: Vec<Fault>,
 }
 
 impl Scenario {
-    pub fn random() -> Self {
+    /// Two hazards need so many features together that chance seldom gives them, so some seeds are set aside for them.
+    pub fn of(seed: u64) -> Self {
+        let random = Self::random();
+        match seed % 8 {
+            // Writes are lost with a shared connection.
+            1 => Self {
+                proxies: 1,
+                clients: 6,
+                writes_one_in: 2,
+                longest_pipeline: 1,
+                share_connections: true,
+                breaking_connections: true,
+                ..random
+            },
+            // Clients ask for far more than they read, and Redis has no limit on that.
+            2 => Self {
+                large_values: true,
+                socket_capacity: 300_000,
+                output_limit: usize::MAX,
+                careless_clients: true,
+                longest_pipeline: 4,
+                ..random
+            },
+            _ => random,
+        }
+    }
+
+    fn random() -> Self {
         use Fault::*;
         let (servers, large_values) = (pick(&[1, 3]), one_in(6));
         let mut families: Vec<_> = LOADER_RULES.into_iter().chain(CLIENT_RULES).chain(["plain"]).collect();
@@ -112,6 +141,7 @@ impl Scenario {
             socket_capacity: if large_values { pick(&[20_000, 300_000]) } else { pick(&[256, 65_536]) },
             output_limit: if large_values && one_in(2) { 3 * LARGE_VALUE } else { usize::MAX },
             careless_clients: one_in(3),
+            breaking_connections: one_in(4),
             failing_origin: one_in(3),
             lost_wake_ups: one_in(3),
             faults,

@@ -134,7 +134,7 @@ impl Connection {
             }
             return self.send(thread, self.workload.stores(&built));
         }
-        let stops_reading = careless && one_in(50);
+        let stops_reading = careless && one_in(if large { 15 } else { 50 });
         let floods = stops_reading && large && one_in(2);
         self.send(thread, if floods { self.workload.flood() } else { self.workload.pipeline() });
         if stops_reading {

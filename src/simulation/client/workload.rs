@@ -9,8 +9,8 @@ use crate::simulation::redis::RESTRICTED_USER;
 use crate::simulation::scenario::{LARGE_VALUE, is_client_filled};
 use crate::simulation::world::World;
 
-/// The replies to so many reads of a large value are more than a proxy may hold for all its clients.
-const FLOOD: usize = 600;
+/// The replies to so many reads of a large value are twice what a proxy may hold for one client.
+const FLOOD: usize = 200;
 
 pub struct Workload {
     world: Rc<World>,

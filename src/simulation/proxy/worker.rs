@@ -57,9 +57,9 @@ impl Worker {
         self.mailbox.register(executor::waker());
         loop {
             self.round();
-            let (held, clients) = (self.sessions.held(), self.clients.len());
-            assert!(held <= clients * MOST_HELD_FOR_CLIENT, "{held} bytes are held for {clients} clients");
-            if self.draining && clients == 0 {
+            let held = self.sessions.most_held();
+            assert!(held <= MOST_HELD_FOR_CLIENT, "{held} bytes are held for one client");
+            if self.draining && self.clients.is_empty() {
                 return;
             }
             if !self.sessions.has_work() && self.readable.is_empty() {

@@ -8,7 +8,7 @@ use super::login::Login;
 use super::reply::Reply;
 use super::servers::Redis;
 use crate::resp::{Parsed, RequestLimits, RequestParser};
-use crate::simulation::chance::latency;
+use crate::simulation::chance::{latency, one_in};
 use crate::simulation::checks::{Checks, Trouble};
 use crate::simulation::executor::{self, now, park, sleep};
 use crate::simulation::network::Socket;
@@ -38,9 +38,10 @@ pub fn connect(
         input: Buffer::default(),
         requests: VecDeque::new(),
         blocked_until: None,
+        had_handshake: false,
         output: Buffer::default(),
     };
-    redis.process(server).spawn(connection.serve(scenario.output_limit));
+    redis.process(server).spawn(connection.serve(scenario.output_limit, scenario.breaking_connections));
     (near, replies)
 }
 
@@ -54,20 +55,24 @@ struct Connection {
     requests: VecDeque<Vec<Vec<u8>>>,
     /// The first request is a BLPOP that found nothing.
     blocked_until: Option<Duration>,
+    /// A client's own handshake has come on it.
+    had_handshake: bool,
     output: Buffer,
 }
 
 impl Connection {
     /// As in Redis, the end of the input ends the connection, whatever is still to be run or sent.
-    async fn serve(mut self, output_limit: usize) {
+    async fn serve(mut self, output_limit: usize, breaks: bool) {
         self.socket.register(executor::waker());
         let closer = self.redis.list_connection();
+        let mut broken = false;
         while !closer.is_asked()
             && let Some(bytes) = self.socket.read(READ)
         {
             self.parse(&bytes);
             self.run_requests(output_limit);
-            if self.output.len() > output_limit {
+            broken = self.output.len() > output_limit || (breaks && !self.output.is_empty() && one_in(30));
+            if broken {
                 break;
             }
             self.socket.flush(&mut self.output);
@@ -78,7 +83,8 @@ impl Connection {
         }
         note(format_args!("{} ends with {} bytes unsent", self.name, self.output.len()));
         // Shared reads can be sent again, so their loss is no client's concern.
-        if (closer.is_asked() || self.output.len() > output_limit) && !self.login.only_shares_reads() {
+        let shares_reads = self.login.only_shares_reads() && !self.had_handshake;
+        if (closer.is_asked() || broken) && !shares_reads {
             self.checks.troubles.note(Trouble::Outage, Duration::ZERO);
         }
     }
@@ -104,6 +110,7 @@ impl Connection {
         while self.output.len() <= output_limit
             && let Some(args) = self.requests.front()
         {
+            self.had_handshake |= matches!(&args[0][..], b"AUTH" | b"HELLO");
             let reply = self.login.run(args);
             if args[0] == b"BLPOP" && reply == Reply::Nil {
                 let timeout = Duration::from_secs_f64(str::from_utf8(&args[2]).unwrap().parse().unwrap());
