@@ -27,11 +27,12 @@ ttl = "1h"
 BATCHED = RULE + 'batch_query = "SELECT * FROM shop WHERE id = ANY($1)"\nbatch_key = "id"\n'
 
 
-def pgbench_turn(database: Postgres, rows: int, clients: int, requests: int) -> Sample:
+def pgbench_turn(database: Postgres, rows: int, clients: int, _requests: int) -> Sample:
+    """Only its last second counts. A new connection's first queries are slow, and the proxy's are long open."""
     script = f"\\set id random({FIRST_ID}, {FIRST_ID + rows - 1})\nSELECT * FROM shop WHERE id = :id;\n"
-    options = f"-M prepared -c {clients} -t {requests // clients}".split()
-    output = output_of(*database.pgbench_command(script, *options))
-    return Sample(float(re.findall(r"tps = ([\d.]+)", output)[0]))
+    options = f"-M prepared -c {clients} -j {min(clients, 2)} -T 3 -P 1".split()
+    output = output_of(*database.pgbench_command(script, *options), errors_too=True)
+    return Sample(float(re.findall(r"progress: [\d.]+ s, ([\d.]+) tps", output)[-1]))
 
 
 def proxy_turn(proxy: Server, redis: Server, rows: int, clients: int, requests: int) -> Sample:

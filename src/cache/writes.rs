@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bb8_redis::redis;
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tracing::warn;
 
 use super::call::{Call, millis, store_failure};
@@ -95,7 +95,8 @@ impl<'a> Batch<'a> {
         let end = async |(rule, key): &(&Arc<Rule>, Key)| {
             self.judge(store::complete(self.topology, key, EndBuild::new(Arc::clone(rule))).await)
         };
-        try_join_all(filled.map(end).collect::<Vec<_>>()).await.map(drop)
+        // One key's failure must not leave the readers of the others waiting.
+        join_all(filled.map(end).collect::<Vec<_>>()).await.into_iter().collect()
     }
 
     /// Whether one command has shown that ending the builds would change nothing, as when a whole cache is cleared.

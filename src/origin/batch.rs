@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, Shared, WeakShared, join};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::yield_now;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::backend::Origin;
 use super::breaker::Subject;
@@ -152,10 +152,10 @@ impl Batch {
     async fn gather(&self, previous: Option<oneshot::Receiver<()>>) {
         // The wait is paid from the load's own time, so an origin with short time-outs waits less.
         let config = self.origin.config();
-        let limit = MAX_GATHER.min((config.queue_timeout + config.timeout) / 4);
+        let limit = (config.queue_timeout + config.timeout) / 4;
         let gathered = async {
             if let Some(previous) = previous {
-                let _ = previous.await;
+                let _ = timeout_at(self.asked + MAX_GATHER, previous).await;
             }
             self.wait_for_burst().await;
             self.take_in_ready_keys().await;
@@ -175,8 +175,10 @@ impl Batch {
         if on_their_way() < BURST {
             return;
         }
-        let mut progressed = Instant::now();
-        while on_their_way() > 0 && progressed.elapsed() < BURST_PATIENCE {
+        let (whole, mut progressed) = (self.len() + on_their_way(), Instant::now());
+        // Keys that miss later are waited for only briefly, or steady misses would hold every batch back.
+        let expects_more = || self.len() < whole || self.asked.elapsed() < MAX_GATHER;
+        while on_their_way() > 0 && expects_more() && progressed.elapsed() < BURST_PATIENCE {
             let before = self.len();
             sleep(BURST_POLL).await;
             if self.len() > before {

@@ -85,7 +85,7 @@ pub enum Event {
 }
 
 /// Why one of the proxy's own commands failed.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Failure {
     /// Redis answered with this error reply, such as LOADING, which the client knows how to handle.
     Refused(Vec<u8>),

@@ -203,6 +203,7 @@ impl EventLoop {
                 action => self.tasks.start(action),
             }
         }
+        self.tasks.flush();
         self.actions = actions;
     }
 

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use tracing::warn;
 
 use super::mailbox::{Mailbox, Message};
+use super::written::Written;
 use crate::cache::{Cache, Fill, FillWait};
 use crate::config;
 use crate::resp::encode;
@@ -37,14 +38,15 @@ pub struct Tasks {
     mailbox: Arc<Mailbox>,
     /// The readers that wait for a client-filled key. Dropping an entry takes its reader off the cache's list.
     waits: HashMap<(ClientId, Place), FillWait>,
+    written: Written,
 }
 
 impl Tasks {
     pub fn new(shared: Arc<Shared>, mailbox: Arc<Mailbox>) -> Self {
-        Self { shared, mailbox, waits: HashMap::default() }
+        Self { shared, mailbox, waits: HashMap::default(), written: Written::default() }
     }
 
-    /// Starts any action but those on sockets, which the event loop has.
+    /// Starts any action but those on sockets, which the event loop has. `flush` must follow.
     #[inline]
     pub fn start(&mut self, action: Action) {
         let Shared { cache, topology, .. } = &*self.shared;
@@ -70,6 +72,12 @@ impl Tasks {
             Action::Revoke(client, keys) => {
                 let work = write_work(cache.clone(), FollowUp::Revoke, keys);
                 self.spawn(async move { Some(Message::Event(client, Event::Revoked(work.await))) });
+            }
+            // In a Cluster each key needs a command of its own, and one node's failure must not affect another's keys.
+            Action::FollowUp(client, FollowUp::EndBuilds, keys)
+                if Written::takes(&keys) && !topology.map().is_cluster() =>
+            {
+                self.written.add(client, &keys);
             }
             Action::FollowUp(client, work, keys) => {
                 let work = write_work(cache.clone(), work, keys);
@@ -104,6 +112,20 @@ impl Tasks {
             }),
             Action::Disconnect(_) | Action::Close(_) => {}
         }
+    }
+
+    /// Starts the work that `start` has gathered.
+    #[inline]
+    pub fn flush(&mut self) {
+        let Some((clients, keys)) = self.written.take() else { return };
+        let work = write_work(self.shared.cache.clone(), FollowUp::EndBuilds, keys);
+        let mailbox = self.mailbox.clone();
+        self.shared.runtime.spawn(async move {
+            let result = work.await;
+            for client in clients {
+                mailbox.send(Message::Event(client, Event::FollowedUp(result.clone())));
+            }
+        });
     }
 
     /// Forgets a reader that has had its last answer.

@@ -44,7 +44,7 @@ impl Rig {
 #[tokio::test]
 async fn five_hundred_keys_that_trickle_in_cost_at_most_five_queries() {
     for engine in Engine::servers() {
-        for (group, pause) in [(500, 0), (10, 1), (5, 1), (100, 10)] {
+        for (group, pause) in [(500, 0), (10, 1), (5, 1), (100, 10), (10, 10)] {
             let database = shops(engine);
             let (rig, keys) = (by_id(&database, |origin| origin.max_concurrency = 100), keys(1..=500));
             // The clock moves only as told while keys arrive, so a busy machine cannot stretch the pauses.

@@ -12,6 +12,23 @@ fn a_read_on_the_builders_connection_waits_and_the_write_behind_it_gets_through(
 }
 
 #[test]
+fn writes_that_arrive_together_each_end_their_build() {
+    let (redis, [proxy]) = fleet(PATIENT);
+    let mut clients: Vec<_> = (0..20).map(|_| proxy.client()).collect();
+    // First no written key has a build, then one has, and then all have.
+    for (round, builders) in [0, 1, 20].into_iter().enumerate() {
+        let key = |number| format!("item:{round}-{number}");
+        (0..builders).for_each(|number| drop(builder(&proxy, &key(number))));
+        assert_eq!(redis.call("KEYS herdgate:*").items().len(), builders);
+        proxy.signal("STOP");
+        (0..).zip(&mut clients).for_each(|(number, client)| client.send(["SET", &key(number), "built"]));
+        proxy.signal("CONT");
+        clients.iter_mut().for_each(|client| assert_eq!(client.read(), Reply(b"+OK\r\n".into())));
+        eventually("the builds have ended", || redis.call("KEYS herdgate:*").items().is_empty());
+    }
+}
+
+#[test]
 fn any_other_request_on_a_connection_releases_its_reads_and_no_others() {
     let (_redis, [proxy]) = fleet(PATIENT);
     let mut shared = held(&proxy, builder(&proxy, "item:1"), "GET item:1");
