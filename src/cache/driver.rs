@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
@@ -18,8 +19,9 @@ use super::action::{Action, Context, Event, Progress, RequestId};
 use super::flights::{Admission, Capacity, FlightId, Flights};
 use super::policy::epoch_millis;
 use super::store;
-use crate::origin::LoadError;
+use crate::origin::{LoadError, Unstored};
 use crate::topology::Topology;
+use crate::upstream::Purpose;
 
 /// Each key belongs to one of so many tables, so that threads seldom want the same lock.
 const TABLES: usize = 32;
@@ -27,6 +29,9 @@ const TABLES: usize = 32;
 const CAPACITY: Capacity = Capacity { refreshes: 4096 / TABLES, fills: 8192 / TABLES };
 /// How often a proxy that is stopping checks whether its leases have been given up.
 const STOP_POLL: Duration = Duration::from_millis(2);
+
+/// A call or a fetch that is under way.
+type Request = BoxFuture<'static, (Event, Option<Unstored>)>;
 
 pub struct Driver {
     tables: [Mutex<Flights>; TABLES],
@@ -74,7 +79,9 @@ impl Driver {
 struct FlightTask {
     driver: Arc<Driver>,
     id: FlightId,
-    requests: SmallVec<[(RequestId, BoxFuture<'static, Event>); 2]>,
+    requests: SmallVec<[(RequestId, Request); 2]>,
+    /// Counts a large value from the end of its fetch until Redis's next reply, which is that to its store.
+    unstored: Option<Unstored>,
     actions: Vec<Action>,
     random: fastrand::Rng,
     ended: bool,
@@ -84,7 +91,15 @@ impl FlightTask {
     fn new(driver: Arc<Driver>, id: FlightId) -> Self {
         // The system seeds this hasher, unlike `fastrand`, so two proxies started alike never make the same token.
         let random = fastrand::Rng::with_seed(RandomState::new().hash_one(()));
-        Self { driver, id, requests: SmallVec::new(), actions: Vec::new(), random, ended: false }
+        Self {
+            driver,
+            id,
+            requests: SmallVec::new(),
+            unstored: None,
+            actions: Vec::new(),
+            random,
+            ended: false,
+        }
     }
 
     async fn run(mut self) {
@@ -109,8 +124,11 @@ impl FlightTask {
 
     fn poll_requests(&mut self, task: &mut task::Context) -> Option<Event> {
         let mut polls = self.requests.iter_mut().map(|(_, request)| request.poll_unpin(task)).enumerate();
-        let (place, Poll::Ready(event)) = polls.find(|(_, poll)| poll.is_ready())? else { return None };
+        let (place, Poll::Ready((event, unstored))) = polls.find(|(_, poll)| poll.is_ready())? else {
+            return None;
+        };
         drop(self.requests.swap_remove(place));
+        self.unstored = unstored;
         Some(event)
     }
 
@@ -130,16 +148,19 @@ impl FlightTask {
         match action {
             Action::Call(id, call) => {
                 let topology = self.driver.topology.clone();
-                let reply = async move { Event::Replied(id, store::send(&topology, &call).await) };
+                let reply = async move { (Event::Replied(id, store::send(&topology, &call).await), None) };
                 self.requests.push((id, reply.boxed()));
             }
             Action::Fetch(id, rule, urgency) => {
                 let key = self.id.key().clone();
                 let fetch = async move {
-                    match &rule.loader {
-                        Some(loader) => Event::Fetched(id, loader.load(&key, &urgency).await),
-                        None => Event::Fetched(id, Err(LoadError::WrongKind)),
-                    }
+                    let Some(loader) = &rule.loader else {
+                        return (Event::Fetched(id, Err(LoadError::WrongKind)), None);
+                    };
+                    let fetched = loader.load(&key, &urgency).await;
+                    let size = fetched.iter().flatten().map(Bytes::len).sum();
+                    let is_large = Purpose::for_value(size) == Purpose::LargeValue;
+                    (Event::Fetched(id, fetched), is_large.then(|| loader.unstored(size)))
                 };
                 self.requests.push((id, fetch.boxed()));
             }

@@ -24,6 +24,9 @@ const RATE_SLACK: Duration = Duration::from_millis(10);
 const MAX_SPACING: Duration = Duration::from_secs(365 * 86_400);
 /// One slot is kept for each idle rule, up to one in this many, so that a busy rule still gets most of them.
 const KEPT_SLOTS_DIVISOR: usize = 4;
+/// A rule starts no request while more bytes of its values than this are on their way to Redis. An origin that is
+/// faster than Redis would otherwise fill the proxy's memory.
+const MOST_UNSTORED: usize = 8 * 1024 * 1024;
 
 pub struct Admission {
     max_queue: usize,
@@ -46,6 +49,8 @@ struct State {
 struct Requests {
     running: HashSet<u64>,
     queue: BTreeMap<Rank, Arc<Notify>>,
+    /// The size of the values that have been loaded and not yet stored.
+    unstored: usize,
 }
 
 /// Sorts readers before background refreshes, and each in order of arrival.
@@ -65,6 +70,13 @@ pub struct Share {
 pub struct Place<'a> {
     share: &'a Share,
     rank: Rank,
+}
+
+/// Counts a value as not yet stored, until it is dropped.
+#[must_use]
+pub struct Unstored {
+    share: Arc<Share>,
+    size: usize,
 }
 
 /// How a place stands.
@@ -92,8 +104,9 @@ impl Admission {
         })
     }
 
-    pub fn share(self: &Arc<Self>) -> Share {
-        Share { admission: self.clone(), rule: self.update(|state| state.rules.insert(Requests::default())) }
+    pub fn share(self: &Arc<Self>) -> Arc<Share> {
+        let rule = self.update(|state| state.rules.insert(Requests::default()));
+        Arc::new(Share { admission: self.clone(), rule })
     }
 
     /// Makes a change, then starts whatever may start and turns away whatever no longer fits.
@@ -143,7 +156,8 @@ impl State {
         let kept = idle_rules.min((self.slots / KEPT_SLOTS_DIVISOR).max(1));
         let candidates = self.rules.iter().filter_map(|(rule, requests)| {
             let (rank, running) = (*requests.queue.keys().next()?, requests.running.len());
-            (free > if running == 0 { 0 } else { kept }).then_some((rule, rank, running))
+            let has_slot = free > if running == 0 { 0 } else { kept };
+            (has_slot && requests.unstored <= MOST_UNSTORED).then_some((rule, rank, running))
         });
         let first = candidates.min_by_key(|(_, rank, running)| (rank.background, *running, rank.id));
         first.map(|(rule, rank, _)| (rule, rank))
@@ -170,6 +184,11 @@ impl Requests {
 }
 
 impl Share {
+    pub fn unstored(self: &Arc<Self>, size: usize) -> Unstored {
+        self.admission.update(|state| state.rules[self.rule].unstored += size);
+        Unstored { share: self.clone(), size }
+    }
+
     /// Waits for a slot, until `deadline` at the latest.
     pub async fn enter(&self, urgency: &Urgency, deadline: Instant) -> Result<Place<'_>, LoadError> {
         let wake = Arc::new(Notify::new());
@@ -196,6 +215,12 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.admission.update(|state| state.rules.remove(self.rule));
+    }
+}
+
+impl Drop for Unstored {
+    fn drop(&mut self) {
+        self.share.admission.update(|state| state.rules[self.share.rule].unstored -= self.size);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::admission::{Admission, Share};
+use super::admission::{Admission, Share, Unstored};
 use super::breaker::{Breaker, Subject};
 use super::error::LoadError;
 use super::reservation::{OriginCount, Reservation, Reservations};
@@ -28,7 +28,7 @@ pub struct Limits {
 /// The limits as one rule meets them.
 pub struct RuleLimits {
     origin: Arc<Limits>,
-    share: Share,
+    share: Arc<Share>,
     reservations: Arc<Reservations>,
 }
 
@@ -60,6 +60,10 @@ impl Limits {
 impl RuleLimits {
     pub fn reserve(&self, urgency: &Urgency) -> Result<Reservation, LoadError> {
         self.reservations.reserve(urgency).ok_or_else(|| self.reject(LoadError::QueueFull))
+    }
+
+    pub fn unstored(&self, size: usize) -> Unstored {
+        self.share.unstored(size)
     }
 
     /// How many reservations the rule holds.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use tracing::{Instrument, error_span, info, warn};
 
+use super::admission::Unstored;
 use super::backend::Origin;
 use super::batch::Batcher;
 use super::breaker::Subject;
@@ -68,6 +69,11 @@ impl Loader {
     /// Takes room for one load at the origin, or refuses at once. Keep it until the load is over.
     pub fn reserve(&self, urgency: &Urgency) -> Result<Reservation, LoadError> {
         self.limits.reserve(urgency)
+    }
+
+    /// Holds further loads back if too many bytes wait for Redis. Keep it until the value of this size is stored.
+    pub fn unstored(&self, size: usize) -> Unstored {
+        self.limits.unstored(size)
     }
 
     /// The key's value, or `None` for absence, from a request that begins after this call.

@@ -17,6 +17,7 @@ mod timing;
 mod trace;
 mod urgency;
 
+pub use admission::Unstored;
 pub use backend::Origin;
 pub use db::{DbError, Rows, mysql, postgres};
 pub use error::{LoadError, SetupError};

@@ -73,6 +73,24 @@ fn no_script_reads_a_stale_value_while_nothing_can_be_done_about_it() {
 }
 
 #[test]
+fn a_rule_fetches_no_more_while_its_large_values_wait_for_redis() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let config = item_config(&origin, "[redis]\nlease_ttl = '1m'")
+        .replace("breaker_", "queue_timeout = '30s', breaker_");
+    let relay = Relay::start(&redis.address());
+    let (proxy, large) = (Proxy::start(&relay.url(), &config), "large".repeat(1_700_000));
+    origin.set("/1", &large);
+    origin.set("/2", "small");
+    let store = relay.hold_request("largelarge");
+    let mut first = proxy.ask("GET item:1");
+    store.reached();
+    let mut second = proxy.ask("GET item:2");
+    proxy.wait_for_metric("origin_queued", 1);
+    store.open();
+    assert_eq!((first.read(), second.read()), (bulk(large), bulk("small")));
+}
+
+#[test]
 fn a_large_store_holds_up_no_other_load() {
     let stack = Stack::start("");
     let (relay, proxy) = stack.relayed();
