@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use bb8_redis::redis::RedisWrite;
+
 use super::lease::{FAILURE_MEMORY, Lease};
 use crate::cache::answer::Failure;
 use crate::cache::call::{Call, CallResult, Exchange, Script, Step, is_migration, millis, parse, time_left};
@@ -15,6 +17,8 @@ static COMMIT: Script = Script::new(include_str!("commit.lua"));
 const KEPT_FOR: Duration = Duration::from_secs(5);
 /// Redis and the proxy each round a time to whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
+/// The most digits that a TTL has.
+const TTL_DIGITS: usize = 20;
 
 /// What a lease leaves behind.
 pub enum Ending {
@@ -96,8 +100,14 @@ impl Exchange for Commit {
         let Some(replaced) = &self.lease.replaced else {
             return COMMIT.call_at(purpose, key, &[&side], common);
         };
-        let value = self.value().map(|stored| (&stored.bytes[..], stored.ttl.map(millis)));
-        COMMIT.call_at(purpose, key, &[&side, key.name()], (common, replaced, self.may_be_gone, value))
+        let mut call =
+            COMMIT.call_at(purpose, key, &[&side, key.name()], (common, replaced, self.may_be_gone));
+        if let Some(Stored { bytes, ttl }) = self.value() {
+            // Without room for the TTL, adding it would double the command's buffer.
+            call.command.reserve_space_for_args([bytes.len(), TTL_DIGITS]);
+            call.command.arg(&bytes[..]).arg(ttl.map(millis));
+        }
+        call
     }
 
     fn read(&mut self, reply: CallResult) -> Result<Step<Committed>, CallError> {
