@@ -71,7 +71,7 @@ def unread_mget(scene: Scene) -> None:
 
 
 def unread_loads(scene: Scene) -> None:
-    proxy = scene.start(scene.redis, VALUE.encode(), limits='max_concurrency = 16\nqueue_timeout = "20s"')
+    proxy = scene.start(scene.redis, VALUE.encode(), limits='queue_timeout = "20s"')
     client, keys = scene.connect(proxy), scene.scaled(400)
     client.send("MGET", *(f"shop:{number}" for number in range(keys)))
     read_late(client, len(f"*{keys}\r\n") + keys * REPLY_BYTES)
@@ -132,7 +132,7 @@ CASES: dict[str, tuple[str, Callable[[Scene], None]]] = {
     "herd-cold": ("1,000 readers of a 1 MiB value that is missing", partial(herd, "shop:1", None)),
     "herd-expired": ("1,000 readers of a 1 MiB value that has expired", partial(herd, "shop:1", 60)),
     "unread-mget": ("An MGET of 400 matching 1 MiB values, read late", unread_mget),
-    "unread-loads": ("The same when all 400 must be loaded, with `max_concurrency = 16`", unread_loads),
+    "unread-loads": ("The same when all 400 must be loaded, 32 at a time", unread_loads),
     "cluster-reply": ("A 200 MiB reply from a Cluster, read late", cluster_reply),
     "behind-redirect": ("400 MiB of replies behind a Cluster's redirect", behind_redirect),
     "unread-errors": ("A million failing reads from a client that reads no reply", unread_errors),

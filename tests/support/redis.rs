@@ -138,6 +138,12 @@ impl Redis {
         line.map_or(0, |line| line.split(['=', ',']).nth(1).unwrap().parse().unwrap())
     }
 
+    /// How many bytes of replies it holds for all its clients.
+    pub fn unsent_bytes(&self) -> usize {
+        let list = self.call("CLIENT LIST").text();
+        list.split(' ').filter_map(|field| field.strip_prefix("omem=")?.parse::<usize>().ok()).sum()
+    }
+
     /// Major and minor. Valkey says 7.2.
     pub fn version(&self) -> (u32, u32) {
         let version = self.info("redis_version").unwrap();

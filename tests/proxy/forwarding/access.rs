@@ -26,7 +26,9 @@ fn a_client_without_the_password_gets_and_causes_nothing() {
     });
     let commands =
         ["GET item:1", "GET item:2", "MGET item:3", "DEL item:1", "AUTH no", "RESET", "GET item:1", "GET k"];
-    let expected = Client::connect(&redis.address()).pipeline(commands);
+    // In a pipeline, Redis 8 would drop the reply to the failed login.
+    let mut direct = Client::connect(&redis.address());
+    let expected = commands.map(|command| direct.call(command));
     assert_eq!(proxy.client().pipeline(commands), expected);
     assert_eq!(member.call("RESET"), "+RESET\r\n");
     assert_eq!(member.pipeline(commands), expected);

@@ -43,7 +43,6 @@ fn malformed_input_gets_the_error_of_redis_and_harms_no_one_else() {
         b"GET 'k'k\r\n",
         &long(b""),
         &long(b"*"),
-        &long(b"*1\r\n$"),
     ];
     for (number, input) in inputs.into_iter().enumerate() {
         let said = |mut client: Client| {
@@ -55,6 +54,10 @@ fn malformed_input_gets_the_error_of_redis_and_harms_no_one_else() {
         assert_eq!(said(crowd.admit(&redis, proxy.client())), expected, "input {number}");
         assert_eq!(bystander.call("INCR n").int(), number as i64 + 1);
     }
+    // Redis 8.8 waits for the end of such a length, however long it is. Older versions say this.
+    let mut client = crowd.admit(&redis, proxy.client());
+    client.write(long(b"*1\r\n$"));
+    assert_eq!(client.read_to_end(), "-ERR Protocol error: too big bulk count string\r\n");
 }
 
 #[test]

@@ -24,12 +24,6 @@ fn wait_until_blocked(redis: &Redis, count: usize) {
     eventually(&format!("{count} are blocked"), || redis.info("blocked_clients") == Some(count.to_string()));
 }
 
-/// How many bytes of replies Redis holds for all its clients.
-fn held_by(redis: &Redis) -> usize {
-    let list = redis.call("CLIENT LIST").text();
-    list.split(' ').filter_map(|field| field.strip_prefix("omem=")?.parse::<usize>().ok()).sum()
-}
-
 /// Without the connection's number, which HELLO gives.
 fn anonymous(Reply(mut bytes): Reply) -> Reply {
     const LABEL: &[u8] = b"$2\r\nid\r\n:";

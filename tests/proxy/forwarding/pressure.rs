@@ -53,7 +53,7 @@ fn the_replies_of_a_stalled_reader_wait_in_redis() {
     for count in 1..200 {
         assert_eq!(other.call("INCR n").int(), count);
     }
-    assert!(held_by(&redis) > 50 * MIB);
+    assert!(redis.unsent_bytes() > 50 * MIB);
     let expected = bulk(&value);
     assert!((0..400).all(|_| stalled.read() == expected));
 }
@@ -78,7 +78,7 @@ fn an_unread_mget_of_matching_keys_waits_in_redis() {
     let mut client = stack.proxy.ask([&["MGET"], &keys[..]].concat());
     // The header shows that the proxy has held all that it will.
     assert!(!client.is_silent_for(PATIENCE));
-    assert!(held_by(&stack.redis) > 50 * MIB);
+    assert!(stack.redis.unsent_bytes() > 50 * MIB);
     assert!(client.read() == array(vec![bulk(&value); 99].into_iter().chain([bulk("loaded")])));
 }
 
@@ -156,6 +156,6 @@ fn a_large_reply_to_a_subscriber_in_resp3_waits_in_redis() {
     client.call("SUBSCRIBE news");
     client.send("LRANGE list 0 -1");
     assert!(!client.is_silent_for(PATIENCE));
-    assert!(held_by(&redis) > 50 * MIB);
+    assert!(redis.unsent_bytes() > 50 * MIB);
     assert_eq!(client.read().items().len(), 80);
 }

@@ -39,17 +39,18 @@ fn same_in(protocols: &[u8], scripts: &[&str]) {
         let crowds = crowded.then(|| [2, 3].map(speakers));
         for (script, &protocol) in scripts.iter().flat_map(|it| protocols.iter().map(move |p| (it, p))) {
             for pipelined in [false, true] {
-                let run = |client| {
+                let run = |client, pipelined| {
                     redis.client().pipeline(["FLUSHALL", "SCRIPT FLUSH"]);
                     transcript(client, script, pipelined)
                 };
-                let expected = run(redis.client().speaking(protocol));
+                // In a pipeline, Redis 8 would drop the reply to a failed login.
+                let expected = run(redis.client().speaking(protocol), pipelined && !script.contains("wrong"));
                 let mut client = stack.proxy.client().speaking(protocol);
                 if let Some(crowds) = &crowds {
                     client = crowds[usize::from(protocol) - 2].admit(redis, client);
                 }
                 let mode = format!("RESP{protocol}, pipelined: {pipelined}, crowded: {crowded}");
-                assert_eq!(run(client), expected, "{mode}\n{script}");
+                assert_eq!(run(client, pipelined), expected, "{mode}\n{script}");
             }
         }
     }

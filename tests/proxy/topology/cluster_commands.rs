@@ -190,18 +190,10 @@ fn replies_from_other_nodes_wait_in_redis_while_one_is_slow() {
     client.send_all([format!("INCR {slow}")].into_iter().chain(vec![format!("GET {large}"); READS]));
     eventually("Redis has run the reads", || cluster.nodes[1].calls("get") == READS as u64);
     assert!(client.is_silent_for(millis(500)));
-    let clients = cluster.nodes[1].call("CLIENT LIST").text();
-    let held = clients.split(' ').filter_map(|field| field.strip_prefix("oll=")?.parse::<usize>().ok()).max();
-    assert!(held > Some(READS / 2), "{clients}");
+    assert!(cluster.nodes[1].unsent_bytes() > READS / 2 * value.len());
     cluster.nodes[0].client().ok("CLIENT UNPAUSE");
     assert_eq!(client.read().int(), 1);
     assert!((0..READS).all(|_| client.read() == bulk(&value)));
-}
-
-/// How many replies, or large parts of one, a node holds for the client that is furthest behind.
-fn held_by(node: &Redis) -> usize {
-    let clients = node.call("CLIENT LIST").text();
-    clients.split(' ').filter_map(|field| field.strip_prefix("oll=")?.parse().ok()).max().unwrap()
 }
 
 #[test]
@@ -216,7 +208,7 @@ fn a_large_reply_waits_in_redis_until_the_client_reads() {
     {
         let mut client = proxy.ask(&command);
         assert!(!client.is_silent_for(PATIENCE));
-        eventually("the node holds most of it", || held_by(&cluster.nodes[1]) > 50);
+        eventually("the node holds most of it", || cluster.nodes[1].unsent_bytes() > 50 * value.len());
         assert!(client.read() == array(vec![bulk(&value); 100]));
     }
 }
@@ -231,7 +223,7 @@ fn the_replies_behind_a_redirect_wait_in_redis() {
     // The first key is missing, so it is redirected to the node that is busy with the others.
     client.send_all(["GET {t}a".to_owned()].into_iter().chain(vec![format!("GET {large}"); 100]));
     assert_eq!(client.read(), nil());
-    eventually("the node holds most of it", || held_by(&cluster.nodes[moving.to]) > 50);
+    eventually("the node holds most of it", || cluster.nodes[moving.to].unsent_bytes() > 50 * value.len());
     assert!((0..100).all(|_| client.read() == bulk(&value)));
 }
 
