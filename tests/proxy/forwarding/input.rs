@@ -15,7 +15,7 @@ fn inline_commands_are_read_as_redis_reads_them() {
     let (redis, proxy) = plain("");
     for input in [
         &b"PING\r\nping\n\r\n\n  ECHO \t hi \r\n*0\r\n*-1\r\nPING\r\n"[..],
-        b"ECHO \"a b\\x41\\n\\\"\"\r\nECHO 'it\\'s'\r\nECHO \"\"\r\nECHO \xff\xfe\r\n",
+        b"ECHO \"a b\\x41\\n\\\"\"\r\nECHO 'it\\'s'\r\nECHO \"\"\r\nECHO \xfe\xfd\r\n",
         b"SET k v\r\n*2\r\n$3\r\nGET\r\n$1\r\nk\r\nGET k\r\nGET",
         b"PING\r\nQUIT\r\nPING\r\n",
     ] {
@@ -40,7 +40,6 @@ fn malformed_input_gets_the_error_of_redis_and_harms_no_one_else() {
         b"*1\r\n$01\r\na\r\n",
         b"*2\r\n$3\r\nGET\r\n$536870913\r\n",
         b"GET \"k\r\n",
-        b"GET 'k'k\r\n",
         &long(b""),
         &long(b"*"),
     ];
@@ -54,10 +53,15 @@ fn malformed_input_gets_the_error_of_redis_and_harms_no_one_else() {
         assert_eq!(said(crowd.admit(&redis, proxy.client())), expected, "input {number}");
         assert_eq!(bystander.call("INCR n").int(), number as i64 + 1);
     }
-    // Redis 8.8 waits for the end of such a length, however long it is. Older versions say this.
-    let mut client = crowd.admit(&redis, proxy.client());
-    client.write(long(b"*1\r\n$"));
-    assert_eq!(client.read_to_end(), "-ERR Protocol error: too big bulk count string\r\n");
+    // These are the errors of Redis 7. Valkey 9 takes the first input, and Redis 8.8 waits for the end of the second.
+    for (input, cause) in [
+        (&b"GET 'k'k\r\n"[..], "unbalanced quotes in request"),
+        (&long(b"*1\r\n$"), "too big bulk count string"),
+    ] {
+        let mut client = crowd.admit(&redis, proxy.client());
+        client.write(input);
+        assert_eq!(client.read_to_end(), Reply(format!("-ERR Protocol error: {cause}\r\n").into()));
+    }
 }
 
 #[test]
