@@ -61,12 +61,13 @@ fn wait_counts_writes_on_the_shared_connection_even_when_redis_is_full() {
 
 #[test]
 fn an_output_limit_that_no_client_reaches_harms_none() {
-    let redis = Redis::with(&["client-output-buffer-limit normal 128kb 0 0"]);
+    let redis = Redis::start();
     // Valkey sends a larger value without copying it, and then does not count it towards the limit.
     let (proxy, value) = (Proxy::start(&redis.url(), ""), vec![b'x'; 12 * 1024]);
     redis.client().ok([&b"SET"[..], b"page", &value]);
     let crowd = Crowd::gather(&proxy);
     let mut clients = [(); 40].map(|()| crowd.admit(&redis, proxy.client()));
+    redis.client().ok(["CONFIG", "SET", "client-output-buffer-limit", "normal 128kb 0 0"]);
     // All the reads reach the proxy in one batch.
     proxy.signal("STOP");
     clients.iter_mut().for_each(|client| client.send("GET page"));
