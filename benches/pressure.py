@@ -58,6 +58,18 @@ def herd(key: str, seconds_left: int | None, scene: Scene) -> None:
     discard_replies(clients, REPLY_BYTES)
 
 
+def expired_values(body: bytes | None, scene: Scene) -> None:
+    """Each client waits for a key of its own. Without a body the origin fails, so all get their old values."""
+    direct, keys = scene.connect(scene.redis), [f"shop:{number}" for number in range(scene.scaled(300))]
+    for key in keys:
+        direct.call("SET", key, key.ljust(MIB), "EX", "60")
+    proxy = scene.start(scene.redis, body, 0.5, 'max_concurrency = 8\nqueue_timeout = "30s"')
+    clients = [scene.connect(proxy) for _ in keys]
+    for client, key in zip(clients, keys, strict=True):
+        client.send("GET", key)
+    discard_replies(clients, REPLY_BYTES)
+
+
 def read_late(client: Connection, size: int) -> None:
     time.sleep(UNREAD_SECONDS)
     discard_replies([client], size)
@@ -131,6 +143,11 @@ CASES: dict[str, tuple[str, Callable[[Scene], None]]] = {
     "herd-stored": ("1,000 readers of a 1 MiB value that is stored", partial(herd, "shop:1", 7200)),
     "herd-cold": ("1,000 readers of a 1 MiB value that is missing", partial(herd, "shop:1", None)),
     "herd-expired": ("1,000 readers of a 1 MiB value that has expired", partial(herd, "shop:1", 60)),
+    "many-expired": (
+        "300 readers of different expired 1 MiB values, loaded 8 at a time",
+        partial(expired_values, VALUE.encode()),
+    ),
+    "many-failing": ("The same when every load fails", partial(expired_values, None)),
     "unread-mget": ("An MGET of 400 matching 1 MiB values, read late", unread_mget),
     "unread-loads": ("The same when all 400 must be loaded, 32 at a time", unread_loads),
     "cluster-reply": ("A 200 MiB reply from a Cluster, read late", cluster_reply),

@@ -23,7 +23,7 @@ mod test_bench;
 mod wake;
 mod writes;
 
-pub use answer::{Answer, Fill};
+pub use answer::{Answer, Failure as LoadFailure, Fill};
 pub use call::Script;
 pub use envelope::envelope_data;
 pub use keys::{side_key, side_key_owner};
@@ -43,4 +43,5 @@ pub mod core {
     pub use super::fill::EndBuild;
     pub use super::flights::{Admission, Capacity, FlightId, Flights, Ticket};
     pub use super::keys::parse_wake_up;
+    pub use super::load::OldValue;
 }

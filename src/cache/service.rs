@@ -5,12 +5,15 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::RwLock;
+use tokio::sync::Semaphore;
 
 use super::answer::{Answer, Failure, Fill, FillReply, LoadReply};
 use super::driver::Driver;
 use super::flights::{Admission, Ticket};
 use super::keys;
+use super::load::OldValue;
 use super::rules::{Rule, Rules, RulesError};
+use super::store;
 use super::wake;
 use super::writes::{BATCH, Batch, Writer};
 use crate::config::Config;
@@ -19,12 +22,18 @@ use crate::telemetry::Metrics;
 use crate::topology::Topology;
 use crate::upstream::CallError;
 
+/// When an origin fails, all who waited for it want their old values at once. So many are read at a time.
+const MOST_OLD_READS: usize = 4;
+/// This includes the wait for a turn.
+const OLD_READ_PATIENCE: Duration = Duration::from_secs(6);
+
 pub struct Cache {
     pub near: Arc<Near>,
     topology: Arc<Topology>,
     driver: Arc<Driver>,
     rules: RwLock<Arc<Rules>>,
     listeners: tokio::sync::Mutex<Listeners>,
+    old_reads: Semaphore,
     metrics: Arc<Metrics>,
 }
 
@@ -64,6 +73,7 @@ impl Cache {
             topology,
             rules: RwLock::new(Arc::new(Rules::none())),
             listeners: tokio::sync::Mutex::default(),
+            old_reads: Semaphore::new(MOST_OLD_READS),
             metrics,
         });
         cache.configure(config).await?;
@@ -98,6 +108,16 @@ impl Cache {
         let (reply, now) = (LoadReply::new(reply), Instant::now());
         let admission = self.driver.table(key).read(rule, key, reply, now);
         self.driver.admit(admission);
+    }
+
+    /// What a key holds now, however old that is. It is `None` if Redis does not answer, too.
+    pub async fn old_value(&self, rule: &Rule, key: &[u8]) -> Option<Bytes> {
+        let key = rule.key(Bytes::copy_from_slice(key));
+        let read = async {
+            let _turn = self.old_reads.acquire().await.ok()?;
+            store::complete(&self.topology, &key, OldValue).await.ok()?
+        };
+        tokio::time::timeout(OLD_READ_PATIENCE, read).await.ok()?
     }
 
     /// Makes a key fresh. The outcome of a value is `Loaded` only if this call's own load gave it.

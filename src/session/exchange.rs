@@ -429,6 +429,7 @@ impl Exchange {
         self.gate.note_progress();
         match event {
             Event::Loaded(place, answer) => self.intercept.loaded(place, answer, &mut self.replies, cx),
+            Event::OldValue(place, value) => self.intercept.old_value(place, value, &mut self.replies, cx),
             Event::Filled(place, fill) => self.intercept.filled(place, fill, &mut self.replies, cx),
             Event::Revoked(result) => {
                 self.gate.end(Wait::Revocation);

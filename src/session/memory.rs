@@ -11,6 +11,8 @@ use foldhash::HashMap;
 pub const LARGE: usize = 16 * 1024;
 /// A worker that holds more than this is short of memory. It is room for dozens of slow readers at full allowance.
 const BUDGET: usize = 16 * 1024 * 1024;
+/// Old values are kept for waiting readers only while the shared values take less, so they never make a worker short.
+const ROOM_FOR_OLD: usize = BUDGET / 2;
 /// Values are told apart by their length and by this many bytes at each end, before all their bytes are compared.
 const SAMPLE: usize = 64;
 
@@ -31,7 +33,7 @@ impl Allowance {
     pub const SHORT: Self = Self { read: LARGE, unread: LARGE, queued: LARGE };
 }
 
-/// A large value that counts against the budget for as long as any client waits for it.
+/// A value that counts against the budget for as long as any client waits for it.
 struct Counted {
     bytes: Vec<u8>,
     total: Arc<AtomicUsize>,
@@ -57,6 +59,9 @@ pub struct Memory {
     private: usize,
     shared: Arc<AtomicUsize>,
     values: HashMap<u64, Weak<Counted>>,
+    /// The simulation has too few values to use up the room for old ones.
+    #[cfg(test)]
+    keeps_nothing: bool,
 }
 
 impl Memory {
@@ -86,15 +91,39 @@ impl Memory {
         if bytes.len() < LARGE {
             return Bytes::copy_from_slice(bytes);
         }
-        let sample = (bytes.len(), &bytes[..SAMPLE], &bytes[bytes.len() - SAMPLE..]);
-        let hash = self.values.hasher().hash_one(sample);
-        let known = self.values.get(&hash).and_then(Weak::upgrade).filter(|known| known.bytes == bytes);
-        Bytes::from_owner(Handle(known.unwrap_or_else(|| {
-            self.shared.fetch_add(bytes.len(), Relaxed);
-            let value = Arc::new(Counted { bytes: bytes.to_vec(), total: self.shared.clone() });
-            self.values.insert(hash, Arc::downgrade(&value));
-            value
-        })))
+        self.find(bytes).unwrap_or_else(|| self.add(bytes))
+    }
+
+    /// The same for an old value, which its reader may never need. It is `None` if there is no room for it.
+    pub fn keep(&mut self, bytes: &[u8]) -> Option<Bytes> {
+        #[cfg(test)]
+        if self.keeps_nothing {
+            return None;
+        }
+        self.find(bytes).or_else(|| (self.shared.load(Relaxed) < ROOM_FOR_OLD).then(|| self.add(bytes)))
+    }
+
+    #[cfg(test)]
+    pub fn keep_nothing(&mut self) {
+        self.keeps_nothing = true;
+    }
+
+    /// Only large values are looked for among those that are held.
+    fn hash(&self, bytes: &[u8]) -> Option<u64> {
+        let sample = || (bytes.len(), &bytes[..SAMPLE], &bytes[bytes.len() - SAMPLE..]);
+        (bytes.len() >= LARGE).then(|| self.values.hasher().hash_one(sample()))
+    }
+
+    fn find(&self, bytes: &[u8]) -> Option<Bytes> {
+        let known = self.values.get(&self.hash(bytes)?)?.upgrade()?;
+        (known.bytes == bytes).then(|| Bytes::from_owner(Handle(known)))
+    }
+
+    fn add(&mut self, bytes: &[u8]) -> Bytes {
+        self.shared.fetch_add(bytes.len(), Relaxed);
+        let value = Arc::new(Counted { bytes: bytes.to_vec(), total: self.shared.clone() });
+        self.values.extend(self.hash(bytes).map(|hash| (hash, Arc::downgrade(&value))));
+        Bytes::from_owner(Handle(value))
     }
 
     /// Forgets the values that no one holds any more.
@@ -119,5 +148,15 @@ mod tests {
         assert_eq!((other[LARGE], first[LARGE], memory.allowance()), (8, 7, Allowance::SHORT));
         drop((first, other));
         assert_eq!(memory.held(), value.len());
+    }
+
+    #[test]
+    fn past_the_room_for_old_values_only_one_that_is_held_already_is_kept() {
+        let (mut memory, large) = (Memory::default(), vec![7; ROOM_FOR_OLD - 1]);
+        let (first, small) = (memory.keep(&large).unwrap(), memory.keep(b"x").unwrap());
+        assert_eq!((memory.keep(b"y"), memory.keep(&large[1..])), (None, None));
+        assert_eq!(memory.keep(&large).unwrap().as_ptr(), first.as_ptr());
+        drop(small);
+        assert_eq!(memory.keep(b"y").unwrap(), "y");
     }
 }

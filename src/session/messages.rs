@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::arena::{ClientId, ConnectionId};
 use super::keys::{Key, Keys};
 use super::replies::Place;
@@ -30,6 +32,8 @@ pub enum Action {
     StartTimer(ClientId, Duration),
     /// Report a missing key's value with `Event::Loaded`.
     Load(Reader),
+    /// Report with `Event::OldValue` what a key holds, however old that is.
+    ReadOldValue(Reader),
     /// Report with `Event::Filled` who builds a missing key, and what comes of it.
     AwaitFill(Reader),
     /// Report with `Event::Filled` whether this reader is to rebuild a key that expires soon.
@@ -79,6 +83,7 @@ pub enum Event {
     NodeChecked { alive: bool },
     Timer,
     Loaded(Place, Answer),
+    OldValue(Place, Option<Bytes>),
     Filled(Place, Fill),
     Revoked(Result<(), Failure>),
     FollowedUp(Result<(), Failure>),

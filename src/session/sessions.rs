@@ -140,6 +140,12 @@ impl Sessions {
             .unwrap_or(0)
     }
 
+    /// Has every old value left in Redis, as when there is no room for more.
+    #[cfg(test)]
+    pub fn keep_no_old_values(&mut self) {
+        self.common.memory.keep_nothing();
+    }
+
     pub fn accept(&mut self, peer: Peer) -> ClientId {
         let id = self.clients.insert(Client { session: Session::new(peer, self.now.instant), due: false });
         self.visit(id, Session::open);

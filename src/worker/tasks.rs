@@ -60,6 +60,12 @@ impl Tasks {
                     mailbox.send(Message::Event(client, Event::Loaded(place, answer)))
                 });
             }
+            Action::ReadOldValue(Reader { client, place, rule, key }) => {
+                let cache = cache.clone();
+                self.spawn(async move {
+                    Some(Message::Event(client, Event::OldValue(place, cache.old_value(&rule, &key).await)))
+                });
+            }
             Action::AwaitFill(reader) => {
                 let wait = cache.await_fill(&reader.rule, &reader.key, self.report_fill(&reader));
                 self.waits.insert((reader.client, reader.place), wait);

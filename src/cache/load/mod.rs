@@ -5,9 +5,11 @@ mod flight;
 mod index;
 mod lease;
 mod loaded;
+mod old_value;
 #[cfg(test)]
 mod tests;
 mod waiters;
 
 pub use flight::{Demand, LoadFlight};
 pub use lease::FAILURE_MEMORY;
+pub use old_value::OldValue;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::fallback::Fallback;
 use crate::cache::{Life, Rule};
 use crate::config::{Policy, Strategy};
 use crate::near::Version;
@@ -56,8 +57,8 @@ pub struct Reading<'a> {
 pub enum Verdict {
     AsItIs,
     Instead(Bytes),
-    /// The reader waits for the key to be loaded or built. It may have an old value to fall back on.
-    Miss(Option<Bytes>),
+    /// The reader waits for the key to be loaded or built.
+    Miss(Fallback),
 }
 
 impl Reading<'_> {
@@ -66,7 +67,7 @@ impl Reading<'_> {
     pub fn judge(&self, reply: &[u8], cx: &mut Context) -> Verdict {
         let Some(value) = frame::bulk(reply) else {
             if frame::is_nil(reply) {
-                return Verdict::Miss(None);
+                return Verdict::Miss(Fallback::None);
             }
             self.count(Outcome::Error);
             return Verdict::AsItIs;
@@ -78,11 +79,14 @@ impl Reading<'_> {
         }
         let life = self.life(value, cx);
         if self.waits(life, cx) {
-            if self.rule.is_client_filled() {
+            return Verdict::Miss(if self.rule.is_client_filled() {
                 cx.common.freshness.note_asked(self.hash(cx), cx.now.instant);
-            }
-            let falls_back = policy.stale_for.is_some() || life != Life::Over || self.rule.is_client_filled();
-            return Verdict::Miss(falls_back.then(|| cx.common.memory.share(value)));
+                Fallback::Held(cx.common.memory.share(value))
+            } else if policy.stale_for.is_some() || life != Life::Over {
+                cx.common.memory.keep(value).map_or(Fallback::InRedis, Fallback::Held)
+            } else {
+                Fallback::None
+            });
         }
         self.serve(value, life, Some(reply), cx);
         let stale = (life == Life::Over).then(|| stale_form(policy, value, cx)).flatten();

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::arrays::Arrays;
 use super::builds::Builds;
+use super::fallback::Fallback;
 use super::judge::{self, Reading};
 use crate::cache::{Answer, Fill, Rule};
 use crate::config::FilledBy;
@@ -40,8 +41,7 @@ struct Miss {
     rule: Arc<Rule>,
     key: Key,
     stage: Stage,
-    /// The value that the key held, for when no newer one comes.
-    fallback: Option<Bytes>,
+    fallback: Fallback,
     source: Source,
 }
 
@@ -113,7 +113,7 @@ impl Misses {
         self.misses.values().filter(|miss| miss.stage == Stage::New).map(|miss| &miss.key[..])
     }
 
-    pub fn add(&mut self, reading: &Reading, fallback: Option<Bytes>, source: Source, replies: &mut Replies) {
+    pub fn add(&mut self, reading: &Reading, fallback: Fallback, source: Source, replies: &mut Replies) {
         let (place, rule, key) = (replies.reserve(), reading.rule.clone(), Key::from_slice(reading.key));
         if rule.is_client_filled() {
             self.unclaimed.push_back(place);
@@ -136,9 +136,12 @@ impl Misses {
         {
             self.unloaded.pop_first();
             self.loading += 1;
-            cx.common
-                .actions
-                .extend(self.misses.get(&place).map(|miss| Action::Load(miss.reader(place, cx))));
+            let Some(miss) = self.misses.get(&place) else { continue };
+            let reader = miss.reader(place, cx);
+            cx.act(match miss.fallback {
+                Fallback::Wanted(_) => Action::ReadOldValue(reader),
+                _ => Action::Load(reader),
+            });
         }
     }
 
@@ -151,17 +154,16 @@ impl Misses {
             }
             let Some(miss) = self.misses.get(&place) else { continue };
             let reader = miss.reader(place, cx);
-            cx.act(if miss.fallback.is_some() {
-                Action::ClaimRefresh(reader)
-            } else {
-                Action::AwaitFill(reader)
+            cx.act(match miss.fallback {
+                Fallback::Held(_) => Action::ClaimRefresh(reader),
+                _ => Action::AwaitFill(reader),
             });
         }
     }
 
     pub fn loaded(&mut self, place: Place, answer: Answer, replies: &mut Replies, cx: &mut Context) {
         self.loading -= 1;
-        let Some(miss) = self.misses.get(&place) else { return };
+        let Some(miss) = self.misses.get_mut(&place) else { return };
         let (rule, policy) = (&miss.rule, miss.rule.policy());
         let (result, outcome) = match (answer, &miss.fallback) {
             // It is in Redis now, and is fetched from there when the client has room for it.
@@ -176,17 +178,35 @@ impl Misses {
             }
             (Answer::Value { bytes, outcome, stored }, _) => (Reply::Value { bytes, stored }, outcome),
             (Answer::Absent, _) => (Reply::Nil, Outcome::Absent),
-            (Answer::Failed(_), Some(stale)) => {
+            (Answer::Failed(_), Fallback::Held(stale)) => {
                 let bytes = judge::stale_form(policy, stale, cx).unwrap_or_else(|| stale.clone());
                 (Reply::Value { bytes, stored: true }, Outcome::Stale)
             }
-            (Answer::Failed(_), None) if policy.nil_on_error => (Reply::Nil, Outcome::Error),
-            (Answer::Failed(cause), None) => (
+            (Answer::Failed(cause), Fallback::InRedis) => {
+                miss.fallback = Fallback::Wanted(cause);
+                self.unloaded.insert(place);
+                return;
+            }
+            (Answer::Failed(_), _) if policy.nil_on_error => (Reply::Nil, Outcome::Error),
+            (Answer::Failed(cause), _) => (
                 Reply::Error(encode::proxy_error(format_args!("rule {}: {cause}", rule.config.name))),
                 Outcome::Error,
             ),
         };
         self.answer(place, result, outcome, replies);
+    }
+
+    /// Takes what a key still holds after its load has failed.
+    pub fn old_value(&mut self, place: Place, value: Option<Bytes>, replies: &mut Replies, cx: &mut Context) {
+        let Some(Miss { rule, fallback: Fallback::Wanted(cause), .. }) = self.misses.get(&place) else {
+            return;
+        };
+        let answer = value.map_or(Answer::Failed(cause.clone()), |old| Answer::Value {
+            bytes: judge::stale_form(rule.policy(), &old, cx).unwrap_or_else(|| cx.common.memory.share(&old)),
+            outcome: Outcome::Stale,
+            stored: true,
+        });
+        self.loaded(place, answer, replies, cx);
     }
 
     pub fn filled(
@@ -198,7 +218,7 @@ impl Misses {
         cx: &mut Context,
     ) {
         let Some(miss) = self.misses.get_mut(&place) else { return };
-        let (result, outcome) = match (fill, miss.fallback.take()) {
+        let (result, outcome) = match (fill, miss.fallback.take_held()) {
             (Fill::Waiting, _) => return (miss.stage, self.unreviewed) = (Stage::Waiting, true),
             (Fill::Value(bytes), _) => (Reply::Value { bytes, stored: false }, Outcome::Coalesced),
             (Fill::Miss, Some(bytes)) => (Reply::Value { bytes, stored: true }, Outcome::Hit),
@@ -260,7 +280,7 @@ impl Misses {
     fn release(&mut self, place: Place, replies: &mut Replies, cx: &mut Context) {
         let Some(miss) = self.misses.get_mut(&place) else { return };
         cx.act(Action::StopWaiting(cx.client, place));
-        match miss.fallback.take() {
+        match miss.fallback.take_held() {
             Some(bytes) => self.answer(place, Reply::Value { bytes, stored: true }, Outcome::Hit, replies),
             None => self.answer(place, Reply::Nil, Outcome::Miss, replies),
         }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod builds;
+mod fallback;
 mod follow_ups;
 mod judge;
 mod mget;

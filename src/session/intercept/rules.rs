@@ -259,6 +259,10 @@ impl Intercept {
         self.misses.loaded(place, answer, replies, cx);
     }
 
+    pub fn old_value(&mut self, place: Place, value: Option<Bytes>, replies: &mut Replies, cx: &mut Context) {
+        self.misses.old_value(place, value, replies, cx);
+    }
+
     pub fn filled(&mut self, place: Place, fill: Fill, replies: &mut Replies, cx: &mut Context) {
         self.misses.filled(place, fill, &mut self.builds, replies, cx);
     }

@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use super::control::Control;
 use crate::cache::core::{
-    Action, Admission, Capacity, Context, EndBuild, Event, Exchange, FlightId, Flights, Progress, Step,
-    parse_wake_up,
+    Action, Admission, Capacity, Context, EndBuild, Event, Exchange, FlightId, Flights, OldValue, Progress,
+    Step, parse_wake_up,
 };
 use crate::cache::{Rule, revocation};
 use crate::resp::frame;
@@ -132,12 +132,26 @@ impl Cache {
     }
 
     async fn end_build(&self, rule: &Arc<Rule>, name: &[u8]) -> Result<(), CallError> {
-        let (mut exchange, key) = (EndBuild::new(rule.clone()), rule.key(Bytes::copy_from_slice(name)));
+        self.complete(rule, name, EndBuild::new(rule.clone())).await?;
+        self.flights().wake(rule.config.db, name);
+        Ok(())
+    }
+
+    pub async fn old_value(&self, rule: &Rule, name: &[u8]) -> Option<Bytes> {
+        self.complete(rule, name, OldValue).await.ok()?
+    }
+
+    async fn complete<E: Exchange>(
+        &self,
+        rule: &Rule,
+        name: &[u8],
+        mut exchange: E,
+    ) -> Result<E::Output, CallError> {
+        let key = rule.key(Bytes::copy_from_slice(name));
         loop {
             let reply = self.control.call(&exchange.call(&key)).await;
-            if let Step::Done(()) = exchange.read(reply)? {
-                self.flights().wake(rule.config.db, name);
-                return Ok(());
+            if let Step::Done(output) = exchange.read(reply)? {
+                return Ok(output);
             }
         }
     }

@@ -53,6 +53,12 @@ impl Tasks {
                 let admission = cache.flights().read(&rule, &key, reply, instant());
                 cache.admit(admission);
             }
+            Action::ReadOldValue(Reader { client, place, rule, key }) => {
+                let cache = cache.clone();
+                self.spawn(async move {
+                    Some(Message::Event(client, Event::OldValue(place, cache.old_value(&rule, &key).await)))
+                });
+            }
             Action::AwaitFill(reader) => self.wait(reader, false),
             Action::ClaimRefresh(reader) => self.wait(reader, true),
             Action::StopWaiting(client, place) => {

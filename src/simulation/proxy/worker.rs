@@ -12,7 +12,7 @@ use super::mailbox::{Mailbox, Message, Token};
 use super::tasks::Tasks;
 use crate::cache::Rules;
 use crate::session::{Action, Allowance, ClientId, ConnectionId, InputEnd, Loss, Now, Peer, Sessions, View};
-use crate::simulation::chance::latency;
+use crate::simulation::chance::{latency, one_in};
 use crate::simulation::executor::{self, epoch_millis, instant, park, sleep};
 use crate::simulation::network::Socket;
 use crate::simulation::scenario::LARGE_VALUE;
@@ -38,9 +38,13 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(view: View, control: Rc<Control>, mailbox: Arc<Mailbox>, tasks: Tasks) -> Self {
+        let (rules, mut sessions) = (view.rules.clone(), Sessions::new(view, fastrand::u64(..), now()));
+        if one_in(3) {
+            sessions.keep_no_old_values();
+        }
         Self {
-            rules: view.rules.clone(),
-            sessions: Sessions::new(view, fastrand::u64(..), now()),
+            rules,
+            sessions,
             clients: BTreeMap::new(),
             connections: BTreeMap::new(),
             readable: BTreeSet::new(),

@@ -134,3 +134,26 @@ fn a_write_of_very_many_keys_revokes_the_last_of_them_too() {
         assert_eq!(stack.redis.call("DBSIZE").int(), 0, "{login}");
     }
 }
+
+#[test]
+fn old_values_that_do_not_fit_are_left_in_redis_and_served_from_there_when_their_loads_fail() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let config =
+        item_config(&origin, "stale_for = '1m'").replace("breaker_", "queue_timeout = '30s', breaker_");
+    let proxy = Proxy::start(&redis.url(), &config);
+    let value = |id: usize| format!("{id:02}").repeat(512 * 1024);
+    for id in 0..20 {
+        redis.client().ok(["SET", &format!("item:{id}"), &value(id), "EX", "50"]);
+    }
+    origin.script(|_| (500, "it broke".into()));
+    let (gate, mut client) = (origin.hold(), proxy.allow("a load failed").client());
+    client.send_all((0..20).map(|id| format!("GET item:{id}")));
+    proxy.wait_for_metric("waiters", 20);
+    // The proxy holds the first value, but not the last.
+    assert_eq!(redis.call("DEL item:0 item:19").int(), 2);
+    gate.open();
+    for id in 0..19 {
+        assert!(client.read() == bulk(value(id)), "item:{id}");
+    }
+    assert!(client.read().error().contains("500"));
+}
