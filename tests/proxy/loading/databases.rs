@@ -55,8 +55,20 @@ fn a_thousand_clients_on_three_proxies_cause_one_query_in_mariadb() {
     stampede(Engine::Mariadb, "?");
 }
 
+/// Waits until the proxy is fetching so many keys. It renews a lease only then, which shortens the TTL given here.
+fn wait_for_fetches(redis: &Redis, count: i64) {
+    let for_leases = |action: &str| {
+        let script = format!(
+            "local sum = 0 for _, lease in ipairs(redis.call('KEYS', 'herdgate:*')) do sum = sum + ({action}) end return sum"
+        );
+        redis.call(["EVAL", &script, "0"]).int()
+    };
+    eventually("all have leases", || for_leases("redis.call('EXPIRE', lease, 3600)") == count);
+    eventually("all are renewed", || for_leases("redis.call('TTL', lease) < 60 and 1 or 0") == count);
+}
+
 #[test]
-fn five_hundred_cold_keys_cost_at_most_five_queries() {
+fn five_hundred_keys_that_miss_during_a_query_share_the_next() {
     for (engine, one, many) in [(Engine::Postgres, "= $1", "= ANY($1)"), (Engine::Mariadb, "= ?", "IN (?)")] {
         let select = "SELECT * FROM shop WHERE id";
         let (database, config) = shops(
@@ -64,7 +76,7 @@ fn five_hundred_cold_keys_cost_at_most_five_queries() {
             &format!("query = '{select} {one}'\nbatch_query = '{select} {many}'\nbatch_key = 'id'"),
         );
         let (redis, (relay, config)) = (Redis::start(), relayed(&database, &config));
-        let proxy = Proxy::start(&redis.url(), &config);
+        let proxy = Proxy::start(&redis.url(), &config.replace("lease_ttl = '1m'", "lease_ttl = '6s'"));
         let gets = |first: usize| (first..first + 500).map(|id| format!("GET shop:{id}"));
         let mget: String = (1..=500).map(|id| format!(" shop:{id}")).collect();
         let ways: [Vec<Vec<String>>; 3] = [
@@ -80,14 +92,16 @@ fn five_hundred_cold_keys_cost_at_most_five_queries() {
                 (client.send_all(pipeline), client)
             };
             let clients: Vec<_> = pipelines.iter().map(send).collect();
-            eventually("all have leases", || redis.call("KEYS herdgate:*").items().len() == 500);
+            wait_for_fetches(&redis, 500);
             gate.open();
             let replies = clients.into_iter().flat_map(|(count, mut client)| client.read_many(count));
             let values: Vec<_> =
                 replies.flat_map(|it| if way == 0 { it.items() } else { vec![it] }).collect();
             assert_eq!(values, (1..=500).map(|id| shop(way * 500 + id)).collect::<Vec<_>>());
             let queries = database.executed("FROM shop") - before;
-            assert!((1..=5).contains(&queries), "{engine:?}, way {way}: {queries} queries");
+            // A rule's first batch also asks PostgreSQL for the columns of `query`.
+            let most = 2 + usize::from(engine == Engine::Postgres && way == 0);
+            assert!((1..=most).contains(&queries), "{engine:?}, way {way}: {queries} queries");
         }
         assert_eq!(proxy.call("MGET shop:2000 shop:2001"), array([shop(2000), nil()]));
     }
