@@ -85,9 +85,10 @@ impl State {
         &self.identity
     }
 
+    /// Only a client that Redis serves can open a transaction. A question to Redis would become part of it.
     #[inline]
     pub fn is_accepted(&self) -> bool {
-        self.accepted
+        self.accepted || self.in_transaction()
     }
 
     #[inline]

@@ -86,3 +86,18 @@ fn the_node_decides_whether_a_nested_multi_or_watch_aborts() {
         assert_eq!(proxied, direct);
     }
 }
+
+#[test]
+fn a_transaction_gains_no_command_when_the_clients_home_node_dies() {
+    let (mut cluster, proxy) = behind_proxy();
+    let mut client = proxy.allow("").client();
+    let home = cluster.default_node_of(&mut client);
+    let key = cluster.key_on((home + 1) % 3, "list");
+    client.ok("MULTI");
+    cluster.nodes[home].kill();
+    let lost = format!("GET {}", cluster.key_on(home, "lost"));
+    eventually("the proxy knows", || proxy.call(&lost).error().starts_with("CLUSTERDOWN"));
+    // Redis takes so many arguments only from a client that it serves, which the proxy would otherwise ask it about.
+    let replies = client.pipeline([format!("RPUSH {key} 1 2 3 4 5 6 7 8 9 10"), "EXEC".into()]);
+    assert_eq!(replies, ["+QUEUED\r\n", "*1\r\n:10\r\n"]);
+}
