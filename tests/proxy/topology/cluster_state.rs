@@ -209,3 +209,40 @@ fn the_keys_of_a_dead_node_get_the_error_of_a_cluster_and_the_others_are_served(
     }
     assert_eq!(client.call(["INCR", &alive]).int(), 1);
 }
+
+#[test]
+fn a_lost_read_is_sent_again_unless_a_write_has_followed_it() {
+    let cluster = Cluster::start();
+    let behind_relay = |node: &Redis| {
+        let relay = Relay::start(&node.address());
+        let port = relay.address().rsplit(':').next().unwrap().to_owned();
+        node.client().ok(["CONFIG", "SET", "cluster-announce-port", &port]);
+        eventually("all nodes name the relay", || {
+            cluster.nodes.iter().all(|node| node.call("CLUSTER NODES").text().contains(&format!(":{port}@")))
+        });
+        relay
+    };
+    let relays: Vec<_> = cluster.nodes.iter().map(behind_relay).collect();
+    let proxy = Proxy::start(&cluster.url(), "");
+    for writes in [false, true] {
+        let mut client = proxy.allow("").client();
+        // A client is closed with the connection to its home node, so the key lies on another.
+        let index = (cluster.default_node_of(&mut client) + 1) % 3;
+        let (node, relay, key) = (&cluster.nodes[index], &relays[index], cluster.key_on(index, "lost"));
+        node.client().ok(["SET", &key, "old"]);
+        let gate = relay.hold_reply_to(&key);
+        client.send(["GET", &key]);
+        gate.reached();
+        if writes {
+            client.send(["SET", &key, "new"]);
+            eventually("the write has run", || node.call(["GET", &key]) == bulk("new"));
+        }
+        relay.cut();
+        gate.open();
+        if writes {
+            assert_eq!(client.read_to_end(), "");
+        } else {
+            assert_eq!(client.read(), bulk("old"));
+        }
+    }
+}

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::call::{Call, Role, Target};
 use super::merge::Combine;
 use super::plan::Plan;
-use super::queue::{Fate, Queue, Step};
+use super::queue::{Fate, Queue, Step, Unanswered};
 use super::redirect::{self, Retries, Verdict};
 use super::routes::{MAIN, Routes};
 use super::split::Split;
@@ -134,7 +134,7 @@ impl Calls {
     }
 
     /// Settles the calls that await a connection of this route, which has ended. See `Queue::lose`.
-    pub fn lose(&mut self, route: usize, connection: ConnectionId, fate: impl FnMut(&Call, bool) -> Fate) {
+    pub fn lose(&mut self, route: usize, connection: ConnectionId, fate: impl FnMut(Unanswered) -> Fate) {
         self.routes.get_mut(route).forget(connection);
         self.queue.lose(connection, fate);
         self.fence();

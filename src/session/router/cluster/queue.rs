@@ -75,6 +75,15 @@ pub enum Step {
     Failed,
 }
 
+/// What the queue knows of a call whose connection has ended.
+pub struct Unanswered<'a> {
+    pub call: &'a Call,
+    /// The client wants the reply.
+    pub wanted: bool,
+    /// A write followed it on that connection, and may have run. If sent again, this call would see that write.
+    pub before_write: bool,
+}
+
 /// What becomes of a call whose connection has ended.
 pub enum Fate {
     Park,
@@ -218,11 +227,12 @@ impl Queue {
             || (lacks_length && self.entries.iter().any(lacks_header))
     }
 
-    /// Settles the calls that await a connection which has ended. `fate` is told whether the client wants the reply.
-    pub fn lose(&mut self, connection: ConnectionId, mut fate: impl FnMut(&Call, bool) -> Fate) {
+    /// Settles the calls that await a connection which has ended.
+    pub fn lose(&mut self, connection: ConnectionId, mut fate: impl FnMut(Unanswered) -> Fate) {
+        let last_write = self.entries.iter().rposition(|it| it.awaits(connection) && it.call.nature.writes);
         let mut merges = self.merges.iter();
         let mut merge = merges.next();
-        for entry in &mut self.entries {
+        for (index, entry) in self.entries.iter_mut().enumerate() {
             let hidden = matches!(merge.and_then(Merge::combine), Some(Combine::Hidden | Combine::Setting));
             let wanted = !(hidden && matches!(entry.call.role, Role::Part { .. }));
             if entry.is_last_part() {
@@ -230,17 +240,17 @@ impl Queue {
             }
             if entry.awaits(connection) {
                 self.held -= mem::take(&mut entry.reply).len();
-                entry.stage =
-                    match if entry.look == Look::Opened { Fate::Lose } else { fate(&entry.call, wanted) } {
-                        Fate::Park => Stage::Parked,
-                        Fate::Lose => Stage::Lost,
-                        Fate::Answer(reply) => {
-                            (entry.reply, entry.preamble, entry.look) =
-                                (reply.to_vec(), 0, Look::ErrorAccepted);
-                            self.held += reply.len();
-                            Stage::Answered
-                        }
-                    };
+                let before_write = last_write.is_some_and(|last| index < last);
+                let unanswered = Unanswered { call: &entry.call, wanted, before_write };
+                entry.stage = match if entry.look == Look::Opened { Fate::Lose } else { fate(unanswered) } {
+                    Fate::Park => Stage::Parked,
+                    Fate::Lose => Stage::Lost,
+                    Fate::Answer(reply) => {
+                        (entry.reply, entry.preamble, entry.look) = (reply.to_vec(), 0, Look::ErrorAccepted);
+                        self.held += reply.len();
+                        Stage::Answered
+                    }
+                };
             }
         }
     }

@@ -7,7 +7,7 @@ use super::call::{Call, Nature, Role, Target};
 use super::calls::Calls;
 use super::merge::{Combine, Merge};
 use super::plan::{self, Plan, Scope};
-use super::queue::Fate;
+use super::queue::{Fate, Unanswered};
 use super::routes::MAIN;
 use super::transaction::{CROSSSLOT, Transaction};
 use crate::command::{Command, Family, Kind};
@@ -278,12 +278,12 @@ impl Cluster {
             Loss::Refused(_) => false,
             _ => true,
         };
-        self.calls.lose(index, connection, |call, wanted| match call.target {
+        self.calls.lose(index, connection, |Unanswered { call, wanted, before_write }| match call.target {
             _ if !wanted => Fate::Answer(encode::OK),
             // What follows a failed SELECT or AUTH in a pipeline must not run without it.
             Target::Route(MAIN) if call.role == Role::Plain => Fate::Lose,
             _ if unsent => Fate::Answer(Self::DOWN),
-            _ if call.nature.repeatable && retried => {
+            _ if call.nature.repeatable && retried && !before_write => {
                 cx.view.metrics.resent_reads.inc();
                 Fate::Park
             }
@@ -326,7 +326,7 @@ impl Cluster {
             // A message could still come there before the reply to RESET, and be taken for it.
             if let Some(own) = route.own().filter(|_| kind == Kind::Reset && index != MAIN) {
                 common.connections.close(own, &mut common.actions);
-                self.calls.lose(index, own, |_, _| Fate::Answer(encode::OK));
+                self.calls.lose(index, own, |_| Fate::Answer(encode::OK));
             }
         }
         match kind {
