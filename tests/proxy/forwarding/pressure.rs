@@ -64,8 +64,9 @@ fn the_output_limit_of_redis_closes_a_subscriber_that_does_not_read() {
     let proxy = Proxy::start(&redis.url(), "");
     let (mut stalled, mut publisher) = (proxy.client(), proxy.client());
     stalled.call("SUBSCRIBE news");
-    let message = "x".repeat(100_000);
-    assert!((0..1000).any(|_| publisher.call(["PUBLISH", "news", &message]).int() == 0));
+    // The messages are small because Valkey 9 does not always count large ones against the limit.
+    let message = "x".repeat(10_000);
+    assert!((0..10_000).any(|_| publisher.call(["PUBLISH", "news", &message]).int() == 0));
     stalled.read_to_end();
 }
 
