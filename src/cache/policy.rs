@@ -149,6 +149,7 @@ mod tests {
             envelope: false,
             nil_on_error: false,
             settle: Duration::ZERO,
+            settle_follows_commits: false,
             near_ttl: None,
             time_zone: jiff::tz::TimeZone::UTC,
         }

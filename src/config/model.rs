@@ -236,6 +236,10 @@ pub struct Changes {
     pub slot: String,
     /// PostgreSQL's publication.
     pub publication: String,
+    /// How long a rule may go without proof that it is followed.
+    pub max_lag: Duration,
+    /// Audits a second, for each proxy. It may be a fraction, and 0 turns audits off.
+    pub audit_rate: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -252,7 +256,7 @@ pub struct Rule {
     pub pattern: Pattern,
     pub db: u32,
     pub filled_by: FilledBy,
-    /// In a rule that the client fills, only `refresh_ahead` and `near_ttl` are set and every other time is zero.
+    /// In a rule that the client fills, only `refresh_ahead`, `settle` and `near_ttl` are set, and other times are zero.
     pub policy: Policy,
     pub invalidate: Vec<Invalidation>,
 }
@@ -371,7 +375,10 @@ pub struct Policy {
     pub envelope: bool,
     /// `on_error = "nil"`.
     pub nil_on_error: bool,
+    /// How long after a delete a new value may still have been built from old data.
     pub settle: Duration,
+    /// Whether `settle` also follows a commit in a change log, which it does only if the file sets `settle`.
+    pub settle_follows_commits: bool,
     pub near_ttl: Option<Duration>,
     /// Of envelope times that name no zone: `json.time_zone`, else UTC.
     pub time_zone: jiff::tz::TimeZone,

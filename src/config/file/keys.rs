@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::scalar::{Choice, Exact, Fraction, Integer, Name, Rate, Size, Time, TimeOrOff};
+use super::scalar::{Choice, Exact, Fraction, Integer, Name, Rate, RateOrZero, Size, Time, TimeOrOff};
 use super::setting::{List, Named, Section, Setting};
 use crate::config::{Secret, Shape, StaleFor, Strategy};
 
@@ -242,6 +242,12 @@ pub struct Changes {
     /// PostgreSQL: the publication.
     #[serde(default = "product_name")]
     pub publication: Setting<String>,
+    /// How long a rule may go without proof that it is followed.
+    #[serde(default = "seconds::<30>")]
+    pub max_lag: Setting<Time>,
+    /// Audits a second, per proxy. 0 turns them off.
+    #[serde(default = "once_a_second")]
+    pub audit_rate: Setting<RateOrZero>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -256,8 +262,8 @@ pub struct Rule {
     /// Who builds a missing value: the proxy's loader, or one of the clients that read it.
     #[serde(default)]
     pub filled_by: Setting<FilledBy>,
-    /// Client-filled rules: the longest that a reader waits. The default is below Jedis's 2 s time-out.
-    #[serde(default = "seconds::<1>")]
+    /// Client-filled rules: the longest that a reader waits. Keep it below the client's time-out.
+    #[serde(default = "milliseconds::<800>")]
     pub fill_timeout: Setting<Time>,
     /// The name of the origin that values are loaded from.
     pub origin: Option<Setting<String>>,
@@ -296,9 +302,8 @@ pub struct Rule {
     /// Each stored ttl is shortened by up to this fraction.
     #[serde(default = "a_tenth")]
     pub jitter: Setting<Fraction>,
-    /// Refresh a key that is being read shortly before it expires.
-    #[serde(default)]
-    pub refresh_ahead: Setting<bool>,
+    /// Refresh a key that is being read shortly before it expires. By default, only in a client-filled rule.
+    pub refresh_ahead: Option<Setting<bool>>,
     /// How long absence is remembered.
     #[serde(default = "seconds_or_zero::<30>")]
     pub absent_ttl: Setting<Time<0>>,
@@ -311,8 +316,8 @@ pub struct Rule {
     /// The reply to a failure with no old value.
     #[serde(default)]
     pub on_error: Setting<OnError>,
-    /// A value loaded this soon after a write lives only until then.
-    #[serde(default = "seconds_or_zero::<0>")]
+    /// A value built this soon after a delete lives only until that time is up.
+    #[serde(default = "seconds_or_zero::<2>")]
     pub settle: Setting<Time<0>>,
     /// Keep hot values in the proxy's memory at most this long.
     pub near_ttl: Option<Setting<TimeOrOff>>,
@@ -381,6 +386,14 @@ impl Choice for Strategy {}
 
 fn seconds<const N: u64>() -> Setting<Time> {
     Time(Duration::from_secs(N)).into()
+}
+
+fn milliseconds<const N: u64>() -> Setting<Time> {
+    Time(Duration::from_millis(N)).into()
+}
+
+fn once_a_second() -> Setting<RateOrZero> {
+    RateOrZero(1.0).into()
 }
 
 fn seconds_or_zero<const N: u64>() -> Setting<Time<0>> {

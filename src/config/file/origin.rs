@@ -198,6 +198,8 @@ fn read_changes(
         database: database.map(|database| with_login(database, login)),
         slot: changes.slot.to_string(),
         publication: changes.publication.to_string(),
+        max_lag: changes.max_lag.0,
+        audit_rate: changes.audit_rate.0,
     })
 }
 

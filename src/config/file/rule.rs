@@ -90,12 +90,9 @@ fn read_client(rule: &keys::Rule) -> Result<(FilledBy, Policy), Fault> {
         fault.help("to follow a database's changes, name the origin in each entry of `invalidate`")
     })?;
     refuse(&[&http_keys(rule)[..], &sql_keys(rule), &[&rule.on_error]].concat(), builds)?;
-    refuse(
-        &[&rule.ttl, &rule.jitter, &rule.settle],
-        "the application sets the expiry when it writes the key",
-    )?;
+    refuse(&[&rule.ttl, &rule.jitter], "the application sets the expiry when it writes the key")?;
     refuse(&[&rule.strategy, &rule.stale_for], "no value outlives the application's own TTL").map_err(
-        |fault| fault.help("with refresh_ahead = true, one reader rebuilds a busy key before it expires"),
+        |fault| fault.help("with `refresh_ahead`, one reader rebuilds a busy key before it expires"),
     )?;
     refuse(&[&rule.absent, &rule.absent_ttl], "only the application knows that a value does not exist")?;
     refuse(&[&rule.format, &rule.json], "the value is kept exactly as the application writes it")?;
@@ -143,12 +140,13 @@ fn read_policy(rule: &keys::Rule, ttl: Duration) -> Result<Policy, Fault> {
         ttl,
         stale_for,
         jitter: rule.jitter.0,
-        refresh_ahead: *rule.refresh_ahead,
+        refresh_ahead: *rule.refresh_ahead.as_deref().unwrap_or(&(*rule.filled_by == keys::FilledBy::Client)),
         absent_ttl: rule.absent_ttl.0,
         absent_as_empty: *rule.absent == Absent::Empty,
         envelope: *rule.format == Format::Envelope,
         nil_on_error: *rule.on_error == OnError::Nil,
         settle: rule.settle.0,
+        settle_follows_commits: rule.settle.is_written(),
         near_ttl: rule.near_ttl.as_ref().and_then(|time| time.0),
         time_zone: rule.json.time_zone.as_deref().cloned().unwrap_or(TimeZone::UTC),
     })

@@ -150,6 +150,23 @@ impl Scalar for Rate {
     }
 }
 
+/// A number of times a second, where zero means never.
+#[derive(Serialize)]
+pub struct RateOrZero(pub f64);
+
+impl Scalar for RateOrZero {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.trim().parse::<f64>() == Ok(0.0) {
+            return Ok(Self(0.0));
+        }
+        number(text, RATES, "0, or a number of times a second from 0.001 up").map(Self)
+    }
+
+    fn schema() -> Schema {
+        json_schema!({ "type": ["number", "string"], "minimum": 0, "pattern": VARIABLE })
+    }
+}
+
 fn number(text: &str, range: Range<f64>, expected: &str) -> Result<f64, String> {
     text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| expected.to_owned())
 }

@@ -149,7 +149,7 @@ fn the_reference_has_every_key_with_its_default() {
     let reference = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
     for (_, key) in Key::all().into_iter().filter(|(_, key)| !key.item().takes("object")) {
         let default = match key.default() {
-            Some(value) => format!("`{value}`").replace('"', ""),
+            Some(value) => format!("`{value}`").replace('"', "").replace(".0`", "`"),
             None if key.is_required() => "required".to_owned(),
             None => String::new(),
         };

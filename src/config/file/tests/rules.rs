@@ -25,10 +25,37 @@ fn a_client_filled_rule_needs_only_a_name_and_a_pattern() {
         let FilledBy::Client { fill_timeout } = rule.filled_by else { panic!("it has a loader") };
         (fill_timeout.as_millis(), rule.policy.refresh_ahead, rule.policy.near_ttl)
     };
-    assert_eq!(read(""), (1000, false, None));
+    assert_eq!(read(""), (800, true, None));
     assert_eq!(
-        read("fill_timeout = '250ms'\nrefresh_ahead = true\nnear_ttl = 2"),
-        (250, true, Some(Duration::from_secs(2)))
+        read("fill_timeout = '250ms'\nrefresh_ahead = false\nnear_ttl = 2"),
+        (250, false, Some(Duration::from_secs(2)))
+    );
+}
+
+#[test]
+fn settle_follows_commits_only_if_the_file_sets_it() {
+    for base in [CLIENT, SQL] {
+        for (line, expected) in [("", (2, false)), ("settle = 2", (2, true)), ("settle = '0s'", (0, true))] {
+            let policy = config(&with(base, line)).rules.remove(0).policy;
+            assert_eq!((policy.settle.as_secs(), policy.settle_follows_commits), expected);
+        }
+    }
+}
+
+#[test]
+fn the_bounds_on_a_change_log_reach_the_model() {
+    let base = "[origins.o]\nurl = 'postgres://db'";
+    for (line, expected) in [
+        ("", (30, 1.0)),
+        ("changes = { max_lag = '1m', audit_rate = 0 }", (60, 0.0)),
+        ("changes.audit_rate = 0.5", (30, 0.5)),
+    ] {
+        let changes = config(&with(base, line)).origins.remove(0).changes;
+        assert_eq!((changes.max_lag.as_secs(), changes.audit_rate), expected);
+    }
+    refuses(
+        base,
+        &[("changes.max_lag = 0", "longer than zero"), ("changes.audit_rate = -1", "must be 0, or")],
     );
 }
 
@@ -39,7 +66,7 @@ fn a_key_of_the_other_kind_of_rule_is_refused_with_the_reason() {
             "the application builds the value",
             "origin = 'db'\nquery = 'q'\npath = '/'\nshape = 'row'\non_error = 'nil'",
         ),
-        ("the application sets the expiry", "ttl = 1\njitter = 0\nsettle = 0"),
+        ("the application sets the expiry", "ttl = 1\njitter = 0"),
         ("no value outlives", "strategy = 'mutex'\nstale_for = 1"),
         ("only the application knows", "absent = 'nil'\nabsent_ttl = 1"),
         ("the value is kept exactly", "format = 'raw'\njson = {}"),
