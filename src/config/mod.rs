@@ -7,6 +7,7 @@ mod model;
 mod pattern;
 #[cfg(test)]
 mod pattern_tests;
+mod precious;
 mod secret;
 pub mod sql;
 mod template;
@@ -16,6 +17,8 @@ pub use file::{ConfigError, Loaded, json_schema};
 pub use matcher::Matcher;
 pub use model::*;
 pub use pattern::{Capture, CaptureKind, Pattern};
+#[allow(unused_imports)]
+pub use precious::{names_session_or_lock, session_or_lock_words};
 pub use secret::Secret;
 pub use template::{Part, Template};
 pub use tls::TlsError;

@@ -13,8 +13,8 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::{
-    BreakerState, ChangeMetrics, ClearCause, Latencies, LoadResult, Metrics, OriginMetrics, Outcome,
-    RuleMetrics, StoreFailure,
+    BreakerState, ChangeMetrics, ClearCause, DuplicateCause, Latencies, LoadResult, Metrics, OriginMetrics,
+    Outcome, RuleMetrics, StoreFailure, WaitResult,
 };
 
 /// A name, its help text and where to find its value in a `T`.
@@ -43,6 +43,12 @@ const PER_RULE: &[Definition<RuleMetrics>] = &[
     ("lease_takeovers", "Leases taken over from a holder that stopped renewing.", |m| &m.takeovers),
     ("refused_stores", "Loaded values that were not stored.", |m| &m.refused_stores),
     ("revocations", "Writes to matching keys, each revoking any load in flight.", |m| &m.revocations),
+    ("doubted_values", "Values whose life was cut short because they may be old.", |m| &m.doubted_values),
+];
+
+const PER_LOADING_RULE: &[Definition<RuleMetrics>] = &[
+    ("audits", "Cached keys that were compared with the origin.", |m| &m.audits),
+    ("audit_stale", "Audited keys that were found stale.", |m| &m.audit_stale),
 ];
 
 const PER_CLIENT_FILLED_RULE: &[Definition<RuleMetrics>] = &[
@@ -100,10 +106,17 @@ fn encode_rules(mut rules: Group<RuleMetrics>) -> fmt::Result {
     })?;
     rules.split("store_failures", "Leases and values that Redis would not take.", "cause", |rule| {
         StoreFailure::ALL.map(|it| (it.label(), ConstCounter::new(rule.store_failures(it))))
+    })?;
+    let help = "Time a reader waited for a load or a build, by what the wait ended with.";
+    rules.family("wait_seconds", help, MetricType::Histogram, |rule, label, family| {
+        WaitResult::ALL.into_iter().try_for_each(|result| {
+            encode_times(rule.wait_times(result), family.encode_family(&[label, ("result", result.label())])?)
+        })
     })
 }
 
 fn encode_loads(mut rules: Group<RuleMetrics>) -> fmt::Result {
+    rules.plain(PER_LOADING_RULE)?;
     rules.split("loads", "Keys fetched from the origin.", "result", |rule| {
         LoadResult::ALL.map(|it| (it.label(), ConstCounter::new(rule.loads(it))))
     })?;
@@ -112,6 +125,10 @@ fn encode_loads(mut rules: Group<RuleMetrics>) -> fmt::Result {
 
 fn encode_builds(mut rules: Group<RuleMetrics>) -> fmt::Result {
     rules.plain(PER_CLIENT_FILLED_RULE)?;
+    let help = "Nils given while a build of the key was under way.";
+    rules.split("duplicate_builds", help, "cause", |rule| {
+        DuplicateCause::ALL.map(|it| (it.label(), ConstCounter::new(rule.duplicate_builds(it))))
+    })?;
     let help = "Reads that missed and were answered by another reader's build.";
     rules.family("builds_avoided", help, MetricType::Counter, |rule, label, family| {
         ConstCounter::new(rule.builds_avoided()).encode(family.encode_family(&[label])?)
@@ -132,6 +149,10 @@ fn encode_change_logs(mut logs: Group<ChangeMetrics>) -> fmt::Result {
     logs.split("changes_clearings", "Rules cleared in place of single keys.", "cause", |log| {
         ClearCause::ALL.map(|it| (it.label(), ConstCounter::new(log.clearings(it))))
     })
+}
+
+fn encode_times(times: Latencies, mut series: MetricEncoder) -> fmt::Result {
+    series.encode_histogram::<NoLabelSet>(times.sum().as_secs_f64(), times.count(), &times.buckets(), None)
 }
 
 /// Writes metrics that have a series for each member, such as each rule. With no members it writes nothing.
@@ -170,13 +191,7 @@ impl<T> Group<'_, '_, T> {
 
     fn histogram(&mut self, name: &str, help: &str, find: fn(&T) -> Latencies) -> fmt::Result {
         self.family(name, help, MetricType::Histogram, |member, label, family| {
-            let times = find(member);
-            family.encode_family(&[label])?.encode_histogram::<NoLabelSet>(
-                times.sum().as_secs_f64(),
-                times.count(),
-                &times.buckets(),
-                None,
-            )
+            encode_times(find(member), family.encode_family(&[label])?)
         })
     }
 

@@ -92,3 +92,55 @@ labels! {
         WholeRule = "whole_rule",
     }
 }
+
+labels! {
+    /// Why a reader was given nil although a build of its key was under way.
+    DuplicateCause {
+        /// Other requests were behind the reader on its connection.
+        SharedConnection = "shared_connection",
+        /// The builder's own connection read the key again.
+        SecondRead = "second_read",
+        /// The build was taking far longer than the rule's builds do.
+        Overdue = "overdue",
+        /// The wait reached `fill_timeout`.
+        TimedOut = "timed_out",
+        /// Nobody has filled that key lately.
+        Unfilled = "unfilled",
+        /// Waiting does not pay for this rule at present.
+        Paused = "paused",
+        /// One more waiter would have emptied the client's pool of connections.
+        PoolLimit = "pool_limit",
+        /// The reader's pipeline could not be run again after a wait.
+        Pipeline = "pipeline",
+        /// The build under way began before the key was invalidated.
+        Invalidated = "invalidated",
+        /// There was no room for a record of the build, or Redis refused it.
+        Unrecorded = "unrecorded",
+    }
+}
+
+labels! {
+    /// Something in an application's traffic that keeps a rule from helping.
+    Obstacle {
+        /// A key was read inside `MULTI`, where no reader can wait.
+        ReadInTransaction = "read_in_transaction",
+        /// A key was missed and then never written.
+        NeverFilled = "never_filled",
+        /// A key was written only after `fill_timeout`.
+        SlowBuild = "slow_build",
+        /// The waiters held every connection of a pool, so the builder could not write.
+        SmallPool = "small_pool",
+        /// A build needed the shared connection on which readers were waiting for it.
+        BuildUsesConnection = "build_uses_connection",
+        /// A key was written with a TTL no longer than the rule's `stale_for`.
+        TtlUnderStaleFor = "ttl_under_stale_for",
+    }
+}
+
+labels! {
+    /// What a reader's wait for a load or a build ended with.
+    WaitResult {
+        Value = "value",
+        Nothing = "nothing",
+    }
+}

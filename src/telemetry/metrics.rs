@@ -10,8 +10,12 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::hot_keys::HotKeys;
+use super::obstacles::Obstacles;
 use super::read_counts::ReadCounts;
-use super::{BreakerState, ClearCause, Latencies, LoadResult, Outcome, StoreFailure};
+use super::{
+    BreakerState, ClearCause, DuplicateCause, Latencies, LoadResult, Obstacle, Outcome, StoreFailure,
+    WaitResult,
+};
 
 #[derive(Debug, Default)]
 pub struct Metrics {
@@ -44,11 +48,19 @@ pub struct RuleMetrics {
     pub builds: Counter,
     pub build_timeouts: Counter,
     pub fill_paused: Gauge,
+    pub doubted_values: Counter,
+    pub audits: Counter,
+    pub audit_stale: Counter,
+    /// 1 while there is proof that the change log is followed for this rule.
+    pub followed: Gauge,
     pub hot_keys: HotKeys,
     client_filled: AtomicBool,
     reads: ReadCounts,
     loads: [Counter; LoadResult::ALL.len()],
     store_failures: [Counter; StoreFailure::ALL.len()],
+    duplicate_builds: [Counter; DuplicateCause::ALL.len()],
+    obstacles: Obstacles,
+    wait_times: [Mutex<Latencies>; WaitResult::ALL.len()],
     load_times: Mutex<Latencies>,
     build_times: Mutex<Latencies>,
 }
@@ -129,6 +141,22 @@ impl RuleMetrics {
         self.build_times.lock().record(took);
     }
 
+    /// Counts a nil that was given while a build of its key was under way. Every other nil counts in `builds`.
+    pub fn duplicate_build(&self, cause: DuplicateCause) {
+        self.duplicate_builds[cause as usize].inc();
+    }
+
+    /// Records one reader's wait for a load or a build.
+    pub fn waited(&self, took: Duration, ended_with_value: bool) {
+        let result = if ended_with_value { WaitResult::Value } else { WaitResult::Nothing };
+        self.wait_times[result as usize].lock().record(took);
+    }
+
+    /// Cheap enough to call each time that an obstacle is met.
+    pub fn note_obstacle(&self, obstacle: Obstacle, key: &[u8]) {
+        self.obstacles.note(obstacle, key);
+    }
+
     pub fn store_failed(&self, cause: StoreFailure) {
         self.store_failures[cause as usize].inc();
     }
@@ -157,6 +185,14 @@ impl RuleMetrics {
 
     pub fn store_failures(&self, cause: StoreFailure) -> u64 {
         self.store_failures[cause as usize].get()
+    }
+
+    pub fn duplicate_builds(&self, cause: DuplicateCause) -> u64 {
+        self.duplicate_builds[cause as usize].get()
+    }
+
+    pub fn wait_times(&self, result: WaitResult) -> Latencies {
+        *self.wait_times[result as usize].lock()
     }
 
     pub fn load_times(&self) -> Latencies {

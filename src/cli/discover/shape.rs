@@ -1,13 +1,11 @@
 //! What keys have in common once their numbers, UUIDs and hashes are taken out.
 
-use crate::config::{CaptureKind, Pattern};
+use crate::config::{CaptureKind, Pattern, session_or_lock_words};
 
 /// An abbreviated digest has at least so many hexadecimal digits.
 const SHORTEST_HEX: usize = 7;
 /// A run of letters and digits that is this long is a random token, unless it reads as words.
 const SHORTEST_TOKEN: usize = 16;
-/// Words by which frameworks name keys that are not a cache, even if they are read and written like one.
-const NOT_CACHES: [&str; 6] = ["session", "sessions", "sess", "lock", "locks", "mutex"];
 
 /// The parts of a key between its colons.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,7 +27,7 @@ impl Shape {
     }
 
     pub fn is_named_as_no_cache(&self) -> bool {
-        self.words().any(|word| NOT_CACHES.iter().any(|name| word.eq_ignore_ascii_case(name)))
+        self.words().any(|word| session_or_lock_words(word.as_bytes()).next().is_some())
     }
 
     /// The runs of letters in its fixed text.
