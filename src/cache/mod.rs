@@ -11,8 +11,11 @@ mod driver;
 mod envelope;
 mod fill;
 mod flights;
+mod folding;
 mod keys;
+mod listing;
 mod load;
+mod loaded_values;
 mod policy;
 mod records;
 mod rules;
@@ -26,7 +29,12 @@ mod writes;
 pub use answer::{Answer, Failure as LoadFailure, Fill};
 pub use call::Script;
 pub use envelope::envelope_data;
+#[allow(unused_imports, reason = "the change log does not fold yet")]
+pub use folding::{fold, fold_number, fold_uuid};
 pub use keys::{side_key, side_key_owner};
+pub use listing::List;
+#[allow(unused_imports, reason = "nothing audits yet")]
+pub use loaded_values::{Fingerprint, fingerprint};
 pub use policy::{Life, epoch_millis};
 pub use records::{Record, SideRecords, side_records};
 pub use rules::{Rule, Rules, RulesError};

@@ -8,7 +8,7 @@ use super::envelope::{self, Envelope};
 use crate::config::{Policy, StaleFor};
 
 /// `stale_for = "forever"` for a raw value, which needs a TTL to tell its age by: a hundred years.
-const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+pub(super) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// How far ahead a stale envelope's time is moved: past the reply's journey and a small skew of clocks.
 const ENVELOPE_GRACE_MS: i64 = 3000;
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::build_history::BuildHistory;
-use super::keys::{Key, side_key};
-use crate::config::{self, Config, FilledBy, InvalidatedKeys, Matcher, Policy};
+use super::keys::Key;
+use super::loaded_values::LoadedValues;
+use crate::config::{self, Config, FilledBy, Matcher, Policy};
 use crate::origin::{Loader, Origin, SetupError};
 use crate::telemetry::{Metrics, RuleMetrics};
-use crate::topology::slot_of;
 
 #[derive(Debug, thiserror::Error)]
 #[error("origin {origin}: {cause}")]
@@ -26,7 +26,7 @@ pub struct Rule {
     pub metrics: Arc<RuleMetrics>,
     /// `None` if a loader does.
     builds: Option<Arc<BuildHistory>>,
-    index: Option<(u16, Vec<u8>)>,
+    loaded_values: LoadedValues,
     longest_load: Duration,
     key_prefix: Arc<str>,
     lease_ttl: Duration,
@@ -58,10 +58,12 @@ impl Rule {
         }
     }
 
-    /// The slot and the name of the sorted set that lists the rule's keys. Only a rule that loads its values, and
-    /// that a change in the database may clear, has one.
-    pub fn index_key(&self) -> Option<(u16, &[u8])> {
-        self.index.as_ref().map(|(slot, name)| (*slot, &name[..]))
+    pub fn loaded_values(&self) -> &LoadedValues {
+        &self.loaded_values
+    }
+
+    pub fn key_prefix(&self) -> &str {
+        &self.key_prefix
     }
 
     pub fn key(&self, name: Bytes) -> Key {
@@ -151,7 +153,7 @@ impl Rules {
                 loader: source.map(|(origin, request)| Loader::new(origin.clone(), rule, request, metrics)),
                 metrics: rule_metrics,
                 builds,
-                index: index_key(rule, &redis.key_prefix),
+                loaded_values: LoadedValues::default(),
                 longest_load: limits.map_or(Duration::ZERO, |origin| origin.queue_timeout + origin.timeout),
                 key_prefix: redis.key_prefix.as_str().into(),
                 lease_ttl: redis.lease_ttl,
@@ -187,14 +189,4 @@ impl Rules {
     pub fn find_anywhere(&self, key: &[u8]) -> impl Iterator<Item = &Arc<Rule>> {
         self.matcher.databases().iter().filter_map(move |&db| self.find(db, key))
     }
-}
-
-fn index_key(rule: &config::Rule, prefix: &str) -> Option<(u16, Vec<u8>)> {
-    let is_cleared = rule.invalidate.iter().any(|entry| match &entry.keys {
-        InvalidatedKeys::All => true,
-        InvalidatedKeys::Columns(columns) => columns.len() < rule.pattern.captures().len(),
-        InvalidatedKeys::Query { .. } => false,
-    });
-    let slot = slot_of(rule.name.as_bytes());
-    (is_cleared && rule.origin().is_some()).then(|| (slot, side_key(prefix, slot, 'i', rule.name.as_bytes())))
 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use super::error::Error;
 use super::source::Source;
-use crate::cache::{self, Script};
+use crate::cache::{self, List, Script};
 use crate::purge::Selection;
 use crate::upstream::{CallError, Purpose};
 
@@ -20,7 +20,7 @@ pub struct Index<'a> {
     source: &'a Source,
     rule: usize,
     slot: u16,
-    key: &'a [u8],
+    key: Vec<u8>,
 }
 
 pub enum Completeness {
@@ -32,7 +32,8 @@ pub enum Completeness {
 impl<'a> Index<'a> {
     /// `None` if the rule keeps no index.
     pub fn of(source: &'a Source, rule: usize) -> Option<Self> {
-        let (slot, key) = source.rule(rule).index_key()?;
+        let List { slot, name: key, .. } =
+            List::index(source.rule(rule)).filter(|_| !source.rule(rule).is_client_filled())?;
         Some(Self { source, rule, slot, key })
     }
 
@@ -40,7 +41,7 @@ impl<'a> Index<'a> {
     pub async fn clear(&self, wanted: &(impl Fn(&[u8]) -> bool + Sync)) -> Result<Completeness, CallError> {
         let mut cursor = 0;
         loop {
-            let scan = redis::cmd("ZSCAN").arg(self.key).arg(cursor).arg("COUNT").arg(PAGE).take();
+            let scan = redis::cmd("ZSCAN").arg(&self.key).arg(cursor).arg("COUNT").arg(PAGE).take();
             let (next, mut members): (u64, Vec<(Vec<u8>, String)>) =
                 self.source.topology().run(Purpose::Scan, self.db(), self.slot, &scan).await?;
             members.retain(|(key, _)| !key.is_empty() && wanted(key));
@@ -69,7 +70,7 @@ impl<'a> Index<'a> {
 
     /// Returns the score of the empty member.
     async fn run(&self, args: impl ToRedisArgs) -> Result<Option<String>, CallError> {
-        let call = SCRIPT.call(Purpose::Scan, self.db(), self.slot, &[self.key], args);
+        let call = SCRIPT.call(Purpose::Scan, self.db(), self.slot, &[&self.key], args);
         cache::send(self.source.topology(), &call).await
     }
 

@@ -1,6 +1,6 @@
 //! Gets one key's value for all who wait in this proxy: from Redis, from another proxy's load, or from its own.
 //!
-//! A round goes `Looking`, `Indexing` if the rule has an index, `Fetching`, `Storing`. While another proxy holds the
+//! A round goes `Looking`, `Listing` if the key belongs in a list, `Fetching`, `Storing`. While another proxy holds the
 //! lease, it goes to and fro between `Looking` and `Waiting`. Readers whom a round could not answer start the next.
 
 use std::mem;
@@ -11,7 +11,6 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::commit::{Commit, Committed, Ending, Verdict};
-use super::index;
 use super::lease::{Found, Lease, Look, MISSING, Outdated, Renewal};
 use super::loaded::{Loaded, absent_answer, value_answer};
 use super::waiters::{Cutoff, Waiters};
@@ -19,6 +18,7 @@ use crate::cache::action::{Action, Context, Event, FetchResult, Progress, Reques
 use crate::cache::answer::{Answer, Failure, LoadReply};
 use crate::cache::call::{Call, CallResult, Exchange, Step, store_failure};
 use crate::cache::keys::Key;
+use crate::cache::listing::Listing;
 use crate::cache::policy::Life;
 use crate::cache::rules::Rule;
 use crate::config::Strategy;
@@ -88,9 +88,11 @@ enum Phase {
     Waiting {
         until: Instant,
     },
-    Indexing {
+    /// With the lease before a fetch, and without it when the listing is shortened afterwards.
+    Listing {
         request: RequestId,
-        lease: Lease,
+        listing: Listing,
+        lease: Option<Lease>,
     },
     Fetching(Fetch),
     Storing {
@@ -119,7 +121,7 @@ enum Guard {
     /// A write through any proxy revokes the lease. It is next renewed at this time, unless a renewal is on its way.
     Lease {
         lease: Lease,
-        indexed: bool,
+        listed: Result<Option<Listing>, CallError>,
         renew_at: Instant,
         renewal: Option<RequestId>,
     },
@@ -135,6 +137,8 @@ struct Outgoing {
     /// Who shares it unless it is refused. `None` if it is not offered to Redis at all.
     accepted: Option<Cutoff>,
     replaces_value: bool,
+    /// The listing to make if it is accepted.
+    shortened: Option<Listing>,
 }
 
 impl LoadFlight {
@@ -200,7 +204,10 @@ impl LoadFlight {
             self.phase = self.on_event(event, cx);
         }
         self.phase = self.on_time(cx);
-        if !matches!(self.phase, Phase::Looking { .. } | Phase::Indexing { .. } | Phase::Fetching(_)) {
+        if !matches!(
+            self.phase,
+            Phase::Looking { .. } | Phase::Listing { lease: Some(_), .. } | Phase::Fetching(_)
+        ) {
             self.reservation = None;
         }
         match &self.phase {
@@ -227,9 +234,15 @@ impl LoadFlight {
                     Err(error) => self.on_no_lease(&error, cx),
                 }
             }
-            (Phase::Indexing { request, lease }, Event::Replied(id, reply)) if id == request => {
-                let indexed = reply.inspect_err(|error| self.report_unstored(error)).is_ok();
-                self.fetch_under(lease, indexed, cx)
+            (Phase::Listing { request, mut listing, lease }, Event::Replied(id, reply)) if id == request => {
+                match (listing.read(reply), lease) {
+                    (Ok(Step::CallAgain), lease) => self.list(listing, lease, cx),
+                    (result, Some(lease)) => {
+                        let result = result.inspect_err(|error| self.report_unstored(error));
+                        self.fetch_under(lease, result.map(|_| Some(listing)), cx)
+                    }
+                    (_, None) => self.next_round(cx),
+                }
             }
             (Phase::Fetching(fetch), Event::Replied(id, reply)) => self.on_renewal(fetch, id, reply, cx),
             (Phase::Fetching(fetch), Event::Fetched(id, fetched)) if id == fetch.request => {
@@ -383,10 +396,14 @@ impl LoadFlight {
         if self.round.held_until.is_some_and(|until| until <= cx.now) {
             self.rule.metrics.takeovers.inc();
         }
-        match index::add(&self.rule, &self.key) {
-            Some(call) => Phase::Indexing { request: self.call(call, cx), lease },
-            None => self.fetch_under(lease, true, cx),
+        match Listing::before_fetch(&self.rule, &self.key) {
+            Some(listing) => self.list(listing, Some(lease), cx),
+            None => self.fetch_under(lease, Ok(None), cx),
         }
+    }
+
+    fn list(&mut self, listing: Listing, lease: Option<Lease>, cx: &mut Context) -> Phase {
+        Phase::Listing { request: self.call(listing.call(&self.key), cx), listing, lease }
     }
 
     fn on_no_lease(&mut self, error: &CallError, cx: &mut Context) -> Phase {
@@ -399,12 +416,17 @@ impl LoadFlight {
         self.fetch(if lasting { Guard::LocalWrites } else { Guard::Nothing }, cx)
     }
 
-    fn fetch_under(&mut self, lease: Lease, indexed: bool, cx: &mut Context) -> Phase {
+    fn fetch_under(
+        &mut self,
+        lease: Lease,
+        listed: Result<Option<Listing>, CallError>,
+        cx: &mut Context,
+    ) -> Phase {
         if self.stopping {
             return self.release(lease, cx);
         }
         let renew_at = lease.asked_at + self.rule.lease_ttl() / RENEWALS;
-        self.fetch(Guard::Lease { lease, indexed, renew_at, renewal: None }, cx)
+        self.fetch(Guard::Lease { lease, listed, renew_at, renewal: None }, cx)
     }
 
     fn fetch(&mut self, guard: Guard, cx: &mut Context) -> Phase {
@@ -444,7 +466,7 @@ impl LoadFlight {
         fetched: FetchResult,
         cx: &mut Context,
     ) -> Phase {
-        let Guard::Lease { lease, indexed, .. } = guard else {
+        let Guard::Lease { lease, listed, .. } = guard else {
             let loaded = Loaded::new(&self.rule, fetched, None, cx);
             let shared = loaded.is_failure() || matches!(guard, Guard::LocalWrites);
             let cutoff = if shared { self.before_write.unwrap_or(self.waiters.cutoff()) } else { early };
@@ -453,13 +475,15 @@ impl LoadFlight {
         };
         let settling = lease.settles_at.map(|time| time.saturating_duration_since(cx.now));
         let loaded = Loaded::new(&self.rule, fetched, settling, cx);
-        // Clearing the rule would miss a key that is not in its index. And a fetch that began while `settle` was
+        // The change log would miss a key that could not be listed. And a fetch that began while `settle` was
         // running may have come before the writer's commit, so it counts only until that time is up.
-        let usable = indexed && (loaded.is_failure() || settling != Some(Duration::ZERO));
+        let usable = listed.is_ok() && (loaded.is_failure() || settling != Some(Duration::ZERO));
         let ending = if usable { loaded.ending(&self.rule, settling) } else { Ending::Release };
         // A reader that joins after this may follow a write that the store comes too early to see.
         let accepted = usable.then(|| self.waiters.cutoff());
-        let result = Outgoing { loaded, early, accepted, replaces_value: lease.replaces_value() };
+        let short_stay = loaded.short_stay(&self.rule).filter(|_| lease.found_nothing());
+        let shortened = listed.ok().flatten().zip(short_stay).map(|(listing, stay)| listing.shortened(stay));
+        let result = Outgoing { loaded, early, accepted, replaces_value: lease.replaces_value(), shortened };
         self.store(Commit::new(lease, ending, cx.now), Some(result), cx)
     }
 
@@ -477,7 +501,9 @@ impl LoadFlight {
         result: Option<Outgoing>,
         cx: &mut Context,
     ) -> Phase {
-        let Some(Outgoing { loaded, early, accepted, replaces_value }) = result else { return Phase::Idle };
+        let Some(Outgoing { loaded, early, accepted, replaces_value, shortened }) = result else {
+            return Phase::Idle;
+        };
         let (verdict, cutoff) = match (self.report(committed), accepted) {
             (Verdict::Refused, _) => (Verdict::Refused, early),
             (_, None) => (Verdict::Unstored, early),
@@ -485,8 +511,13 @@ impl LoadFlight {
         };
         if verdict != Verdict::Accepted {
             self.rule.metrics.refused_stores.inc();
+        } else if let Loaded::Value(stored) = &loaded {
+            self.rule.loaded_values().note_stored(self.key.name(), &stored.bytes);
         }
         self.waiters.answer(cutoff, loaded.answer(&self.rule, verdict == Verdict::Accepted), cx);
+        if let (Verdict::Accepted, Some(listing)) = (verdict, shortened) {
+            return self.list(listing, None, cx);
+        }
         match (verdict, loaded) {
             (Verdict::Accepted, Loaded::FailedHere(failure)) if replaces_value => {
                 Phase::Pausing { until: cx.now + PAUSE, failure: Some(failure) }

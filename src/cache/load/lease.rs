@@ -96,6 +96,11 @@ impl Lease {
         self.replaced.as_ref().is_some_and(|(digest, _)| !digest.is_empty())
     }
 
+    /// Whether the key was seen to have no value.
+    pub fn found_nothing(&self) -> bool {
+        self.replaced.as_ref().is_some_and(|(digest, _)| digest.is_empty())
+    }
+
     pub fn renew(&self, key: &Key, lease_ttl: Duration) -> Call {
         RENEW.call_at(Purpose::Renewal, key, &[&key.side(Side::Lease)], (&self.token, millis(lease_ttl)))
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::commit::Ending;
+use super::lease::FAILURE_MEMORY;
 use crate::cache::action::{Context, FetchResult};
 use crate::cache::answer::{Answer, Failure};
 use crate::cache::policy::Stored;
@@ -50,6 +51,16 @@ impl Loaded {
             },
             Self::Failed(failure) => Ending::Failed(failure.clone()),
             Self::FailedHere(_) => Ending::Release,
+        }
+    }
+
+    /// How long it stays in Redis at most, unless it is a value that lasts.
+    pub fn short_stay(&self, rule: &Rule) -> Option<Duration> {
+        let policy = rule.policy();
+        match self {
+            Self::Value(stored) => policy.means_absence(&stored.bytes).then_some(policy.absent_ttl),
+            Self::Absent => Some(policy.absent_ttl),
+            Self::Failed(_) | Self::FailedHere(_) => Some(FAILURE_MEMORY),
         }
     }
 

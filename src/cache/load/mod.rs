@@ -2,7 +2,6 @@
 
 mod commit;
 mod flight;
-mod index;
 mod lease;
 mod loaded;
 mod old_value;

@@ -178,6 +178,21 @@ fn a_key_is_in_its_rules_index_before_it_is_fetched_or_else_is_not_stored() {
 }
 
 #[test]
+fn a_listing_is_shortened_only_once_absence_is_accepted() {
+    for (fetched, outcome, shortens) in
+        [(None, "accepted", true), (None, "refused", false), (Some("one"), "accepted", false)]
+    {
+        let mut bench = bench("invalidate = [{ origin = 'db', table = 'item' }]");
+        bench.read();
+        bench.reply(found("acquired", ""));
+        bench.reply(Ok(Value::Int(77)));
+        bench.fetched(Ok(fetched.map(Into::into)));
+        bench.reply(verdict(outcome));
+        assert_eq!(!bench.calls.is_empty() && bench.asked().last().unwrap() == "77", shortens);
+    }
+}
+
+#[test]
 fn during_a_migration_the_value_waits_in_the_side_key() {
     let mut bench = bench("");
     let reader = bench.read();
