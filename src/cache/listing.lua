@@ -18,6 +18,15 @@ end
 redis.call('ZADD', list, whole(score), key)
 redis.call('ZREMRANGEBYSCORE', list, '(0', whole(now))
 
-local last = redis.call('ZREVRANGEBYSCORE', list, '(+inf', 0, 'WITHSCORES', 'LIMIT', 0, 1)[2]
-redis.call('PEXPIRE', list, whole(math.max(keep_ms, (last - now) / 1000 + 1)))
+-- The list lives as long as its last member. Only a small list of spellings has its life cut to that.
+local life_ms = math.max(keep_ms, (score - now) / 1000)
+local page = own_score and keep_ms == 0 and redis.call('ZSCAN', list, 0, 'COUNT', 100)
+if page and page[1] == '0' then
+  for at = 2, #page[2], 2 do
+    life_ms = math.max(life_ms, (page[2][at] - now) / 1000)
+  end
+  redis.call('PEXPIRE', list, whole(life_ms))
+elseif redis.call('PTTL', list) < life_ms then
+  redis.call('PEXPIRE', list, whole(life_ms))
+end
 return score

@@ -57,7 +57,7 @@ impl List {
     fn add(&self, key: &Key, stay: Duration, own_score: Option<i64>) -> Call {
         // The script's numbers are exact only for about two hundred years from now.
         let stay = millis(stay.min(FOREVER) + CLOCK_MARGIN);
-        let args = (&key.name()[..], stay, millis(self.kept_for), own_score);
+        let args = (&key.name()[..], stay, self.kept_for.as_millis() as u64, own_score);
         SCRIPT.call(Purpose::Load, key.db(), self.slot, &[&self.name], args)
     }
 }

@@ -29,7 +29,6 @@ mod writes;
 pub use answer::{Answer, Failure as LoadFailure, Fill};
 pub use call::Script;
 pub use envelope::envelope_data;
-#[allow(unused_imports, reason = "the change log does not fold yet")]
 pub use folding::{fold, fold_number, fold_uuid};
 pub use keys::{side_key, side_key_owner};
 pub use listing::List;

@@ -1,28 +1,22 @@
 //! Takes transactions in batches, waits until queries see them, and deletes the keys that can be named.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
-use tracing::warn;
 
-use super::clear::Request;
+use super::clear;
 use super::error::{Error, in_time};
+use super::lists::end_every_spelling;
 use super::log::{Change, Log, Queued, Server};
-use super::lookup;
-use super::progress::Progress;
+use super::lookup::{self, Lookups};
+use super::progress::{Concerns, Progress};
 use super::source::Source;
-use super::stale::{Clearing, Lookup, Stale};
-use crate::origin::{LoadError, Origin};
-use crate::telemetry::{ClearCause, Metrics};
+use super::stale::Stale;
 
 /// Transactions that share one test of visibility and one round of deletions.
 const MAX_BATCH: usize = 1024;
-/// Enough to hide the round trips, and few enough for a database that is busy with loads.
-const CONCURRENT_LOOKUPS: usize = 4;
 /// A commit is usually visible within a millisecond, but a replica may lag for hours. The pause doubles between these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -32,26 +26,33 @@ const MAX_IDLE: Duration = Duration::from_secs(30);
 pub struct Invalidator<'a, L: Log> {
     source: &'a Source,
     progress: &'a Progress,
-    clearer: UnboundedSender<Request>,
+    clearer: UnboundedSender<clear::Request>,
     loads: L::Connection,
-    /// Runs the entries' queries.
-    origin: Arc<Origin>,
 }
 
 impl<'a, L: Log> Invalidator<'a, L> {
     pub async fn connect(
         source: &'a Source,
         progress: &'a Progress,
-        clearer: UnboundedSender<Request>,
+        clearer: UnboundedSender<clear::Request>,
     ) -> Result<Self, Error> {
-        let config = &source.plan().origin;
-        let loads = in_time(L::connect(config, Server::Loads)).await?;
-        Ok(Self { source, progress, clearer, loads, origin: Origin::new(config, &Metrics::new())? })
+        let loads = in_time(L::connect(&source.plan().origin, Server::Loads)).await?;
+        Ok(Self { source, progress, clearer, loads })
     }
 
-    pub async fn run(
+    pub async fn run(self, queue: UnboundedReceiver<Queued<'_, L::Commit>>) -> Result<Infallible, Error> {
+        let lookups = Lookups::new(self.source, self.progress, self.clearer.clone());
+        let (queries, requests) = unbounded_channel();
+        tokio::select! {
+            failure = self.take_batches(queue, queries) => failure,
+            failure = lookups.run(requests) => failure,
+        }
+    }
+
+    async fn take_batches(
         mut self,
         mut queue: UnboundedReceiver<Queued<'_, L::Commit>>,
+        queries: UnboundedSender<lookup::Request>,
     ) -> Result<Infallible, Error> {
         loop {
             let mut queued = Vec::new();
@@ -64,32 +65,33 @@ impl<'a, L: Log> Invalidator<'a, L> {
             let changes: Vec<_> =
                 transactions.into_iter().filter_map(|transaction| transaction.change).collect();
             let batch = self.progress.begin(end, changes.first().map(|change| change.time));
-            let clearings = if changes.is_empty() { Vec::new() } else { self.invalidate(changes).await? };
-            // The clearer is dropped only together with this.
-            let _ = self.clearer.send(Request { batch, clearings });
+            for (rule, stale) in self.once_visible(changes).await?.into_rules() {
+                end_every_spelling(self.source, rule, stale.keys).await?;
+                let work = || self.progress.add(&batch, Concerns::Rule(rule));
+                // The receivers are dropped only together with this.
+                if let Some(clearing) = stale.clearing {
+                    let _ = self.clearer.send(clear::Request { rule, clearing, work: vec![work()] });
+                }
+                for lookup in stale.lookups {
+                    let _ = queries.send(lookup::Request { rule, lookup, work: work() });
+                }
+            }
+            self.progress.finish([batch]);
         }
     }
 
-    /// Returns what is left to clear in each rule.
-    async fn invalidate(&mut self, changes: Vec<Change<L::Commit>>) -> Result<Vec<(usize, Clearing)>, Error> {
+    /// All that the changes make stale.
+    async fn once_visible(&mut self, changes: Vec<Change<L::Commit>>) -> Result<Stale, Error> {
         let (mut stale, mut commits) = (Stale::default(), Vec::new());
         for change in changes {
             self.source.metrics().rows.inc_by(change.rows);
             stale.merge(change.stale);
             commits.push(change.commit);
         }
-        self.await_visibility(&commits).await?;
-
-        let (source, mut clearings) = (self.source, Vec::new());
-        let lookups = delete_named(source, stale, &mut clearings).await?;
-        let origin = &*self.origin;
-        let mut results = stream::iter(lookups)
-            .map(|(rule, lookup)| look_up(source, origin, rule, lookup))
-            .buffer_unordered(CONCURRENT_LOOKUPS);
-        while let Some(more) = results.next().await {
-            clearings.extend(more?);
+        if !commits.is_empty() {
+            self.await_visibility(&commits).await?;
         }
-        Ok(clearings)
+        Ok(stale)
     }
 
     /// The log runs ahead of queries. Without this wait:
@@ -106,41 +108,4 @@ impl<'a, L: Log> Invalidator<'a, L> {
         }
         Ok(())
     }
-}
-
-/// Deletes the keys, adds to `clearings`, and returns the queries that are still to run.
-async fn delete_named(
-    source: &Source,
-    stale: Stale,
-    clearings: &mut Vec<(usize, Clearing)>,
-) -> Result<Vec<(usize, Lookup)>, Error> {
-    let mut lookups = Vec::new();
-    for (rule, stale) in stale.into_rules() {
-        source.invalidate(rule, stale.keys).await?;
-        clearings.extend(stale.clearing.map(|clearing| (rule, clearing)));
-        lookups.extend(stale.lookups.into_iter().map(|lookup| (rule, lookup)));
-    }
-    Ok(lookups)
-}
-
-/// Runs an entry's query and deletes the keys that it names. Returns what is left to clear.
-async fn look_up(
-    source: &Source,
-    origin: &Origin,
-    rule: usize,
-    lookup: Lookup,
-) -> Result<Vec<(usize, Clearing)>, Error> {
-    let config = &source.plan().rules[rule];
-    let stale = match lookup::run(origin, rule, &config.pattern, &lookup).await {
-        Ok(stale) => stale,
-        // The database is away, so the transaction must be tried again.
-        Err(error @ (LoadError::Connect(_) | LoadError::Lost(_))) => return Err(Error::Lookup(error)),
-        Err(error) => {
-            warn!(rule = config.name, "a query in `invalidate` failed, so the rule is cleared: {error}");
-            return Ok(vec![(rule, Clearing::whole(ClearCause::QueryFailed))]);
-        }
-    };
-    let mut clearings = Vec::new();
-    delete_named(source, stale, &mut clearings).await?;
-    Ok(clearings)
 }

@@ -66,9 +66,9 @@ impl Source {
     }
 
     /// Does the same to the keys that a scan of Redis finds.
-    pub async fn scan(&self, selection: &Selection<'_>) -> Result<(), PurgeError> {
+    pub async fn scan(&self, selections: &[Selection<'_>]) -> Result<(), PurgeError> {
         let found = purge::Progress::default();
-        purge::clear(&self.cache, &self.topology, selection, purge::Options::default(), &found).await?;
+        purge::clear(&self.cache, &self.topology, selections, purge::Options::default(), &found).await?;
         self.metrics.keys_invalidated.inc_by((found.values() + found.records()) as u64);
         Ok(())
     }

@@ -36,7 +36,7 @@ pub struct StaleInRule {
 }
 
 /// A run of an entry's query.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Lookup {
     pub query: String,
     pub params: Vec<String>,
@@ -114,14 +114,10 @@ impl Stale {
         }
         let (mut combinations, mut cause) = (vec![Captures::new()], ClearCause::WholeRule);
         for (capture, value) in pattern.captures().iter().zip(values) {
-            let choices = match value.map(|value| value.spellings(capture.kind)) {
-                Some(Some(spellings)) => spellings.into_iter().map(Some).collect(),
-                Some(None) => {
-                    cause = ClearCause::MissingColumn;
-                    vec![None]
-                }
-                None => vec![None],
-            };
+            let choices = value.map_or_else(|| vec![None], |value| value.spellings(capture.kind));
+            if value.is_some() && choices.contains(&None) {
+                cause = ClearCause::MissingColumn;
+            }
             let extend = |start: Captures| choices.chunks(1).map(move |choice| [&start, choice].concat());
             combinations = combinations.into_iter().flat_map(extend).collect();
         }

@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             )
         };
         let work = async {
-            let cleared = purge::clear(&cache, &topology, &selection, options, &progress).await;
+            let cleared = purge::clear(&cache, &topology, &[selection], options, &progress).await;
             Ok(cleared
                 .map_err(|cause| format!("the purge is not complete, and can be run again: {cause}"))?)
         };
@@ -77,10 +77,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     })
 }
 
-/// Stands in for a rule of either kind. With `refresh_ahead`, it takes every pass that any rule needs.
+/// Stands in for a rule of either kind. One that the client fills has values of every type.
 fn removed_rule(pattern: &Pattern, db: u32) -> Result<Rule, Failure> {
-    let template =
-        "[[rules]]\nname = 'removed'\npattern = 'removed'\nfilled_by = 'client'\nrefresh_ahead = true";
+    let template = "[[rules]]\nname = 'removed'\npattern = 'removed'\nfilled_by = 'client'";
     let template = Config::parse(template, Path::new(""))?.config.rules.swap_remove(0);
     // No rule in a file can have a control character in its name.
     Ok(Rule { name: "\0".to_owned(), pattern: pattern.clone(), db, ..template })

@@ -1,4 +1,4 @@
-//! Walks over the string keys of every primary, a page at a time and at a limited rate.
+//! Walks over the keys of every primary, a page at a time and at a limited rate.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,6 +31,7 @@ pub struct Scan {
     /// The servers as they were when the scan began.
     map: Arc<Map>,
     glob: Vec<u8>,
+    only_strings: bool,
     page_size: u32,
     /// The primaries that have more keys, in the order of their next turns.
     cursors: VecDeque<Cursor>,
@@ -65,7 +66,20 @@ impl Scan {
         let page_size = (keys_per_second / LEAST_PAGES_PER_SECOND).clamp(1, LARGEST_PAGE);
         let mut rounds = interval(Duration::from_secs(page_size.into()) / keys_per_second.max(1));
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Self { topology: topology.clone(), map, glob, page_size, cursors, turns_left_in_round: 0, rounds })
+        Ok(Self {
+            topology: topology.clone(),
+            map,
+            glob,
+            only_strings: false,
+            page_size,
+            cursors,
+            turns_left_in_round: 0,
+            rounds,
+        })
+    }
+
+    pub fn only_strings(self) -> Self {
+        Self { only_strings: true, ..self }
     }
 
     /// About how many keys Redis looks at for each page.
@@ -83,7 +97,10 @@ impl Scan {
         self.turns_left_in_round -= 1;
         let mut command = redis::cmd("SCAN");
         command.arg(cursor.position).arg("MATCH").arg(&self.glob);
-        command.arg("COUNT").arg(self.page_size).arg("TYPE").arg("string");
+        command.arg("COUNT").arg(self.page_size);
+        if self.only_strings {
+            command.arg("TYPE").arg("string");
+        }
         let (position, keys): (u64, Vec<Vec<u8>>) = cursor.connection.call(&command).await?;
         if position != 0 {
             cursor.position = position;

@@ -52,6 +52,16 @@ impl<'a> Selection<'a> {
     }
 }
 
+/// A pattern for SCAN that matches every key of any of the selections.
+pub(super) fn common_glob(selections: &[&Selection]) -> Vec<u8> {
+    if let [only] = selections {
+        return only.glob.clone();
+    }
+    let prefixes = selections.iter().map(|selection| selection.rule.config.pattern.prefix());
+    let common = prefixes.reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]);
+    [&escape_glob(common.unwrap_or_default())[..], b"*"].concat()
+}
+
 fn glob(pattern: &Pattern, known: &[(usize, String)]) -> Vec<u8> {
     let mut glob = escape_glob(pattern.prefix());
     for (index, literal) in pattern.literals()[1..].iter().enumerate() {

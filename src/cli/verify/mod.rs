@@ -68,7 +68,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         // SCAN goes by the keys' hashes, and the primaries take turns, so the first keys are a fair sample.
         let work = async {
             let mut scan =
-                Scan::open(&topology, rule.db, selection.glob().to_vec(), args.rate.keys_per_second).await?;
+                Scan::open(&topology, rule.db, selection.glob().to_vec(), args.rate.keys_per_second)
+                    .await?
+                    .only_strings();
             let mut wanted = args.sample.get();
             while wanted > 0
                 && let Some(page) = scan.next_page().await?

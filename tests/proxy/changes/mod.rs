@@ -3,6 +3,7 @@
 //! A test for `Engine::mysql_or_mariadb()` runs on MariaDB, or on MySQL if `MYSQL_SERVER` names one.
 
 mod check;
+mod clearing;
 mod examples;
 mod fleet;
 mod history;

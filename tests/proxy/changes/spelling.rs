@@ -109,3 +109,92 @@ fn mysql() {
     });
     each_value_finds_its_key(&shops, &skipped, &[&COMMON[..], &own].concat());
 }
+
+/// A column's type, the kind of its capture, the loader's condition, a value in SQL, and captures that load that row.
+type Variants<'a> = (&'a str, &'a str, &'a str, &'a str, &'a [&'a str]);
+
+/// Each case is followed by `columns`, by a `query`, and by `columns` that leave a capture out.
+fn every_key_that_loaded_a_row_follows_it(shops: &Shops, cases: &[Variants<'_>]) {
+    let (mut rules, mut keys) = (String::new(), Vec::new());
+    for (at, (column, kind, condition, value, spellings)) in cases.iter().enumerate() {
+        shops.sql(&format!(
+            "CREATE TABLE t{at} (id int, k {column}, v text, PRIMARY KEY (id, k)); INSERT INTO t{at} VALUES (1, {value}, 'old')"
+        ));
+        let query = format!("SELECT v FROM t{at} WHERE {condition}");
+        let by_column = format!("{{ table = 't{at}', columns.k = 'k' }}");
+        let by_query =
+            format!("{{ table = 't{at}', query = 'SELECT k FROM t{at} WHERE id = $1', params = ['id'] }}");
+        rules += &rule(&format!("c{at}:<k{kind}>"), &query, &by_column);
+        rules += &rule(&format!("q{at}:<k{kind}>"), &query, &by_query);
+        rules += &rule(&format!("p{at}:<k{kind}>:<n:int>"), &format!("{query} AND 0 < $2"), &by_column);
+        keys.extend(
+            spellings
+                .iter()
+                .flat_map(|k| [format!("c{at}:{k}"), format!("q{at}:{k}"), format!("p{at}:{k}:1")]),
+        );
+    }
+    let follower = shops.follow(&rules);
+    follower.proxy.allow("ignores case");
+    let other_than = |value: &str| -> Vec<_> {
+        let mut client = follower.proxy.client();
+        keys.iter().filter(|key| client.call(["GET", key]) != bulk(value)).collect()
+    };
+    assert_eq!(other_than("old"), [""; 0]);
+    shops.sql(&String::from_iter((0..cases.len()).map(|at| format!("UPDATE t{at} SET v = 'new';"))));
+    eventually("every spelling follows its row", || other_than("new").is_empty());
+}
+
+#[test]
+fn postgres_keys_follow_a_row_that_is_spelt_otherwise() {
+    let (quoted, capitals, digits) = (format!("'{UUID}'"), UUID.to_uppercase(), UUID.replace('-', ""));
+    every_key_that_loaded_a_row_follows_it(
+        &Shops::new(Engine::Postgres),
+        &[
+            ("uuid", "", "k = $1", &quoted, &[UUID, &capitals, &digits]),
+            ("numeric(4, 2)", "", "k = $1", "7", &["7", "007", "+7.0"]),
+            ("text", "", "lower(k) = $1", "'Alice'", &["alice"]),
+            ("char(8)", "", "k = $1", "'Pad'", &["Pad", "Pad  "]),
+            ("date", ":int", "k = $1", "'2024-02-29'", &["20240229", "240229"]),
+            ("date", "", "k = $1", "'2024-02-29'", &["2024-2-29", "20240229"]),
+        ],
+    );
+}
+
+#[test]
+fn mysql_keys_follow_a_row_that_is_spelt_otherwise() {
+    let ascii_uuid = "41424344-4546-4748-494a-4b4c4d4e4f50";
+    let text = "varchar(30) CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci";
+    every_key_that_loaded_a_row_follows_it(
+        &Shops::new(Engine::mysql_or_mariadb()),
+        &[
+            (text, "", "k = $1", "'José'", &["José", "Jose", "jOSE", "José "]),
+            (text, "", "k = $1", "'Straße'", &["strase"]),
+            ("int", "", "k = $1", "7", &["7", "007", "+7"]),
+            (
+                "varbinary(16)",
+                ":uuid",
+                "k = unhex(replace($1, '-', ''))",
+                "'ABCDEFGHIJKLMNOP'",
+                &[ascii_uuid],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_list_of_spellings_ends_with_its_keys_and_other_rows_keep_theirs() {
+    let shops = Shops::new(Engine::Postgres);
+    let rules = rule(
+        "name:<name>",
+        "SELECT id FROM shop WHERE name = lower($1)",
+        "{ table = 'shop', columns.name = 'name' }",
+    );
+    shops.sql("ALTER TABLE shop REPLICA IDENTITY FULL");
+    let follower = shops.follow(&rules.replace("absent_ttl = '1h'", "absent_ttl = '100ms'"));
+    let lists = || follower.redis.call("KEYS herdgate:{*}v:*").items().len();
+    follower.becomes("name:A name:B name:c name:NONE name:None", "1 2 3 - -");
+    eventually("only the values that last are listed", || lists() == 2);
+    shops.sql("DELETE FROM shop WHERE id = 1");
+    eventually("the row's list is gone", || lists() == 1);
+    follower.still_holds("name:A name:B name:c", "- 2 3");
+}

@@ -55,7 +55,7 @@ fn nothing_but_the_rules_own_keys_ends() {
     ];
     let desk = Desk::on(&redis, &rules.concat());
     redis.client().ok("MSET a[1]:7:1 v a[1]:*:1 v a[1]:*:2 v a[1]:b:1 v a[1]:b:x v a1:b:1 v");
-    redis.call("HSET a[1]:hash:1 field v");
+    redis.call("XADD a[1]:stream:1 * field v");
     let mut far = redis.client();
     far.pipeline(["SELECT 2", "MSET a[1]:b:1 v herdgate:{1}w: v"]);
 
@@ -63,8 +63,19 @@ fn nothing_but_the_rules_own_keys_ends() {
     desk.run("purge --rule list --where shop=*").expect(0, &["ended 1 value "]);
     desk.run("purge --rule list").expect(0, &["ended 1 value "]);
     desk.run("purge --rule far").expect(0, &["ended 1 value ", "database 2"]);
-    assert_eq!(keys(&redis), ["a1:b:1", "a[1]:7:1", "a[1]:b:x", "a[1]:hash:1"]);
+    assert_eq!(keys(&redis), ["a1:b:1", "a[1]:7:1", "a[1]:b:x", "a[1]:stream:1"]);
     assert_eq!(far.call("KEYS *"), array([bulk("herdgate:{1}w:")]));
+}
+
+#[test]
+fn collections_end_under_a_rule_that_the_client_fills_and_stay_under_a_loader() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let writes = ["HSET page:h f v", "RPUSH page:l v", "SADD page:s v", "ZADD page:z 1 v", "HSET item:1 f v"];
+    redis.client().pipeline(writes);
+    let desk = Desk::on(&redis, &item_config(&origin, PAGES));
+    desk.run("purge --rule page").expect(0, &["ended 4 values"]);
+    desk.run("purge --rule item").expect(0, &["ended 0 values"]);
+    assert_eq!(keys(&redis), ["item:1"]);
 }
 
 #[test]
