@@ -1,6 +1,7 @@
 //! The configured rules, each joined to its origin.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,6 +28,8 @@ pub struct Rule {
     /// `None` if a loader does.
     builds: Option<Arc<BuildHistory>>,
     loaded_values: LoadedValues,
+    /// In milliseconds, or 0 for none.
+    life_limit: AtomicU64,
     longest_load: Duration,
     key_prefix: Arc<str>,
     lease_ttl: Duration,
@@ -56,6 +59,16 @@ impl Rule {
             Some(builds) => builds.refresh_window(),
             None => self.policy().early_window(self.typical_time()),
         }
+    }
+
+    /// Cuts short the life of whatever is stored under the rule from now on, or with `None` stops doing so.
+    pub fn limit_life(&self, limit: Option<Duration>) {
+        self.life_limit.store(limit.map_or(0, |limit| limit.as_millis() as u64), Relaxed);
+    }
+
+    #[inline]
+    pub fn life_limit(&self) -> Option<Duration> {
+        Some(self.life_limit.load(Relaxed)).filter(|&limit| limit > 0).map(Duration::from_millis)
     }
 
     pub fn loaded_values(&self) -> &LoadedValues {
@@ -154,6 +167,7 @@ impl Rules {
                 metrics: rule_metrics,
                 builds,
                 loaded_values: LoadedValues::default(),
+                life_limit: AtomicU64::new(0),
                 longest_load: limits.map_or(Duration::ZERO, |origin| origin.queue_timeout + origin.timeout),
                 key_prefix: redis.key_prefix.as_str().into(),
                 lease_ttl: redis.lease_ttl,

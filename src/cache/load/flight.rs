@@ -474,6 +474,7 @@ impl LoadFlight {
             return self.next_round(cx);
         };
         let settling = lease.settles_at.map(|time| time.saturating_duration_since(cx.now));
+        let settling = settling.into_iter().chain(self.rule.life_limit()).min();
         let loaded = Loaded::new(&self.rule, fetched, settling, cx);
         // The change log would miss a key that could not be listed. And a fetch that began while `settle` was
         // running may have come before the writer's commit, so it counts only until that time is up.
