@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{Pattern, Secret, Template};
 
@@ -102,7 +103,7 @@ pub struct Sentinel {
     pub credentials: Option<Credentials>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, SmartDefault)]
 pub struct ClientTls {
     /// Replaces the system's CAs.
     pub ca_file: Option<PathBuf>,
@@ -111,6 +112,7 @@ pub struct ClientTls {
     /// Sent as SNI and verified, in place of the host that is dialled.
     pub server_name: Option<String>,
     /// When false, the connection is encrypted but the server's certificate is not checked.
+    #[default(true)]
     pub verify: bool,
 }
 
@@ -118,12 +120,6 @@ impl ClientTls {
     pub(super) fn files(&self) -> Vec<PathBuf> {
         let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
         self.ca_file.iter().chain(identity).cloned().collect()
-    }
-}
-
-impl Default for ClientTls {
-    fn default() -> Self {
-        Self { ca_file: None, identity: None, server_name: None, verify: true }
     }
 }
 
@@ -164,7 +160,7 @@ pub struct Origin {
 }
 
 /// How a PostgreSQL or MySQL server is reached, whichever way its URL was written.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Database {
     /// Never empty. A Unix address is the socket's file, not its folder.
     pub hosts: Vec<Address>,
@@ -195,10 +191,11 @@ pub struct Database {
 }
 
 /// libpq's `sslmode`, from the weakest to the strictest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
     Disable,
     /// Encrypts if the server can, whatever its certificate.
+    #[default]
     Prefer,
     /// Encrypts, whatever the certificate.
     Require,
@@ -209,8 +206,9 @@ pub enum SslMode {
 }
 
 /// libpq's `target_session_attrs`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Target {
+    #[default]
     Any,
     ReadWrite,
     ReadOnly,
@@ -220,9 +218,10 @@ pub enum Target {
 }
 
 /// libpq's `channel_binding`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ChannelBinding {
     Disable,
+    #[default]
     Prefer,
     Require,
 }

@@ -1,65 +1,53 @@
 //! The keys of a rule whose origin is HTTP.
 
-use super::context::Context;
-use super::fault::{Fault, Located, forbid};
+use super::Result;
 use super::keys::{Method, Rule};
-use super::scalar::Exact;
-use super::setting::{Section, Setting};
+use super::place::Place;
+use super::spelling::suggestion;
 use crate::config::template::TemplateError;
 use crate::config::{CaptureKind, HttpRequest, Origin, Part, Pattern, Template};
 
-pub fn read(
-    rule: &Section<Rule>,
-    pattern: &Pattern,
-    origin: &Origin,
-    context: &Context,
-) -> Result<HttpRequest, Fault> {
-    let post = *rule.method == Method::Post;
+pub fn read(rule: &Rule, place: Place, pattern: &Pattern, origin: &Origin) -> Result<HttpRequest> {
+    let post = rule.method == Method::Post;
     if !post {
-        forbid(&[&rule.body], "needs method = \"POST\"")?;
+        place.forbid(&["body"], "needs method = \"POST\"")?;
     }
-    let body = rule.body.as_ref().map(|body| read_body(body, pattern, origin, context)).transpose()?;
-    // Without a path or a body, every key would get the same value.
+    let body =
+        rule.body.as_ref().map(|body| read_body(&body.0, place.key("body"), pattern, origin)).transpose()?;
     if body.is_none() && !pattern.captures().is_empty() {
-        rule.require("path", &rule.path)?;
+        place
+            .key("path")
+            .require(&rule.path, "without a path or a body, every key would get the same value")?;
     }
-    let path =
-        rule.path.as_ref().map(|path| read_path(path, pattern, context)).transpose()?.unwrap_or_default();
-    let json_pointer = rule.json_pointer.as_ref().map(read_pointer).transpose()?;
-    Ok(HttpRequest { post, path, body, json_pointer })
+    let path = rule.path.as_ref().map(|path| read_path(path, place.key("path"), pattern)).transpose()?;
+    let pointer = "a JSON Pointer such as \"/data/0/name\", with `~` as `~0` and `/` in a name as `~1`";
+    place.key("json_pointer").expect(rule.json_pointer.as_deref().is_none_or(is_json_pointer), pointer)?;
+    Ok(HttpRequest { post, path: path.unwrap_or_default(), body, json_pointer: rule.json_pointer.clone() })
 }
 
-fn read_path(value: &Setting<String>, pattern: &Pattern, context: &Context) -> Result<Template, Fault> {
-    let text = value.as_str();
-    if text.split('?').next().is_some_and(|path| path.contains("://")) {
-        return Err(value.expected("only the part of the URL that follows the origin's `url`"));
-    }
-    if text.contains(|c: char| c == '#' || c.is_control()) {
-        return Err(value.expected("free of `#` and control characters; write a `#` as %23"));
-    }
+fn read_path(text: &str, place: Place, pattern: &Pattern) -> Result<Template> {
+    let has_scheme = text.split('?').next().is_some_and(|path| path.contains("://"));
+    place.expect(!has_scheme, "only the part of the URL that follows the origin's `url`")?;
+    let is_clean = !text.contains(|c: char| c == '#' || c.is_control());
+    place.expect(is_clean, "free of `#` and control characters; write a `#` as %23")?;
     // Other tools' ways to write a hole would be sent as they stand, and every key would get the same value.
     for name in pattern.captures().iter().map(|capture| &capture.name) {
         let foreign =
             text.contains(&format!("{{{name}}}")) || text.split('/').any(|part| part == format!(":{name}"));
         if foreign && !text.contains(&format!("<{name}>")) {
-            return Err(value.fault(format!("write the capture as `<{name}>` in the path")));
+            return Err(place.error(format_args!("write the capture as `<{name}>` in the path")));
         }
     }
     let slash = if text.starts_with(['/', '?']) { "" } else { "/" };
-    template(value, &format!("{slash}{text}"), pattern, context)
+    template(&format!("{slash}{text}"), place, pattern)
 }
 
-fn read_body(
-    value: &Setting<Exact>,
-    pattern: &Pattern,
-    origin: &Origin,
-    context: &Context,
-) -> Result<Template, Fault> {
-    let body = template(value, &value.0, pattern, context)?;
+fn read_body(text: &str, place: Place, pattern: &Pattern, origin: &Origin) -> Result<Template> {
+    let body = template(text, place, pattern)?;
     let other_type = origin.headers.iter().any(|(name, value)| {
         name.eq_ignore_ascii_case("content-type") && !value.expose().to_lowercase().contains("json")
     });
-    if other_type || !value.0.trim_start().starts_with(['{', '[']) {
+    if other_type || !text.trim_start().starts_with(['{', '[']) {
         return Ok(body);
     }
     let sample = body.parts().iter().map(|part| match part {
@@ -67,40 +55,26 @@ fn read_body(
         Part::Capture(index) if pattern.captures()[*index].kind == CaptureKind::Int => "1",
         Part::Capture(_) => "x",
     });
-    match serde_json::from_str::<serde::de::IgnoredAny>(&sample.collect::<String>()) {
-        Ok(_) => Ok(body),
-        Err(error) => Err(value
-            .fault(format!("`body` is not valid JSON: {error}"))
-            .help("a capture that is not an `int` must stand inside quotes")),
-    }
+    let remedy = "a capture that is not an `int` must stand inside quotes";
+    let parsed = serde_json::from_str::<serde::de::IgnoredAny>(&sample.collect::<String>());
+    parsed.map(|_| body).map_err(|error| place.refuse(format_args!("is not valid JSON: {error}; {remedy}")))
 }
 
-fn template(
-    value: &impl Located,
-    text: &str,
-    pattern: &Pattern,
-    context: &Context,
-) -> Result<Template, Fault> {
-    let concealed = context.concealed(value).unwrap_or(text);
-    let parse = || Ok(Template::parse(text, pattern)?.shown_as(Template::parse(concealed, pattern)?));
-    parse().map_err(|error| match &error {
-        TemplateError::UnknownCapture(name) => unknown_capture(value, name, pattern),
-        TemplateError::Typed(_) => value.fault(error.to_string()),
-    })
+fn template(text: &str, place: Place, pattern: &Pattern) -> Result<Template> {
+    let parse = |text: &str| {
+        Template::parse(text, pattern).map_err(|error| match &error {
+            TemplateError::UnknownCapture(name) => place.error(unknown_capture(name, pattern)),
+            TemplateError::Typed(_) => place.error(error),
+        })
+    };
+    Ok(parse(text)?.shown_as(parse(place.concealed().as_deref().unwrap_or(text))?))
 }
 
-pub fn unknown_capture(value: &impl Located, name: &str, pattern: &Pattern) -> Fault {
-    value
-        .fault(TemplateError::UnknownCapture(name.to_owned()).to_string())
-        .suggest(name, pattern.captures().iter().map(|capture| capture.name.as_str()))
+pub fn unknown_capture(name: &str, pattern: &Pattern) -> String {
+    let known = pattern.captures().iter().map(|capture| capture.name.as_str());
+    format!("{}{}", TemplateError::UnknownCapture(name.to_owned()), suggestion(name, known))
 }
 
-fn read_pointer(value: &Setting<String>) -> Result<String, Fault> {
-    let text = value.as_str();
-    if !text.starts_with('/') || text.split('~').skip(1).any(|after| !after.starts_with(['0', '1'])) {
-        return Err(value.expected(
-            "a JSON Pointer such as \"/data/0/name\", with `~` as `~0` and `/` in a name as `~1`",
-        ));
-    }
-    Ok(text.to_owned())
+fn is_json_pointer(text: &str) -> bool {
+    text.starts_with('/') && text.split('~').skip(1).all(|after| after.starts_with(['0', '1']))
 }

@@ -1,107 +1,80 @@
 //! The entries of a rule's `invalidate`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::context::Context;
-use super::fault::{Fault, Located, forbid};
-use super::keys::{Invalidate, Root};
-use super::scalar::Name;
-use super::setting::{List, Named, Section, Setting};
-use super::{origin, query};
+use super::keys::Invalidate;
+use super::place::Place;
+use super::{Result, origin, query, scalar};
 use crate::config::{InvalidatedKeys, Invalidation, Origin, OriginKind, Pattern, Rule};
 
-pub fn read(
-    entry: &Section<Invalidate>,
-    rule: &Rule,
-    origins: &[Origin],
-    context: &Context,
-) -> Result<Invalidation, Fault> {
-    let origin = read_source(entry, rule, origins)?;
-    let keys = match (&entry.query, &entry.columns) {
-        (Some(query), columns) => {
-            forbid(&[columns], "cannot be used with `query`, whose own columns are the captures")?;
-            read_query(query, &entry.params, origins[origin].kind, context)?
-        }
-        (None, columns) => {
-            forbid(&[&entry.params], "needs `query`")?;
-            columns
-                .as_ref()
-                .map_or(Ok(InvalidatedKeys::All), |columns| read_columns(columns, &rule.pattern))?
+pub fn read(entry: &Invalidate, place: Place, rule: &Rule, origins: &[Origin]) -> Result<Invalidation> {
+    let origin = read_origin(entry, place.key("origin"), rule, origins)?;
+    let keys = if let Some(query) = entry.query.clone() {
+        place.forbid(&["columns"], "cannot be used with `query`, whose own columns are the captures")?;
+        let (params, kind) = (entry.params.clone().unwrap_or_default(), origins[origin].kind);
+        query::check_count(&query, place.key("query"), kind, "`params` names", params.len(), "column")?;
+        InvalidatedKeys::Query { query, params }
+    } else {
+        place.forbid(&["params"], "needs `query`")?;
+        match &entry.columns {
+            Some(columns) => read_columns(columns, place.key("columns"), &rule.pattern)?,
+            None => InvalidatedKeys::All,
         }
     };
-    Ok(Invalidation { origin, table: entry.table.0.clone(), keys })
+    Ok(Invalidation { origin, table: scalar::name(&entry.table, place.key("table"))?, keys })
 }
 
-fn read_source(entry: &Section<Invalidate>, rule: &Rule, origins: &[Origin]) -> Result<usize, Fault> {
+fn read_origin(entry: &Invalidate, place: Place, rule: &Rule, origins: &[Origin]) -> Result<usize> {
     let index = match (&entry.origin, rule.origin()) {
         (None, Some(index)) => index,
-        (name, _) => origin::find(entry.require("origin", name)?, origins)?,
-    };
-    let (kind, help) = match origins[index].kind {
-        OriginKind::Postgres | OriginKind::Mysql => return Ok(index),
-        OriginKind::Sqlite => ("SQLite", "have the application send DEL when it writes, or shorten `ttl`"),
-        OriginKind::Http => {
-            ("HTTP", "name the database behind it, as in { origin = \"db\", table = \"shop\" }")
+        (name, _) => {
+            origin::find(place.require(name, "it names the database with the table")?, origins, place)?
         }
     };
-    let message = format!(
-        "`invalidate` follows the change log of PostgreSQL or MySQL, and the {kind} origin `{}` has none",
+    let (kind, remedy) = match origins[index].kind {
+        OriginKind::Postgres | OriginKind::Mysql => return Ok(index),
+        OriginKind::Sqlite => ("SQLite", "have the application send DEL when it writes, or shorten `ttl`"),
+        OriginKind::Http => ("HTTP", "name the database behind it, as in { origin = \"db\", table = \"t\" }"),
+    };
+    Err(place.error(format_args!(
+        "`invalidate` follows the change log of PostgreSQL or MySQL, and the {kind} origin `{}` has none; {remedy}",
         origins[index].name
-    );
-    Err(if entry.origin.is_some() { entry.origin.fault(message) } else { entry.fault(message) }.help(help))
+    )))
 }
 
 fn read_columns(
-    columns: &Section<Named<Setting<Name>>>,
+    columns: &BTreeMap<String, String>,
+    table: Place,
     pattern: &Pattern,
-) -> Result<InvalidatedKeys, Fault> {
-    let mut found = Vec::new();
-    for (name, column) in columns.entries() {
-        let capture = query::find_capture(name, name.get_ref(), pattern).map_err(|fault| {
-            let suggestion = fault.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
-            fault.help(format!("the capture comes first and its column second{suggestion}"))
-        })?;
-        found.push((capture, column.0.clone()));
+) -> Result<InvalidatedKeys> {
+    if columns.is_empty() {
+        return Err(table.refuse("names no capture; leave it out to end all the rule's values"));
     }
-    if found.is_empty() {
-        return Err(columns
-            .fault("`columns` names no capture")
-            .help("leave it out to end all the rule's values"));
+    let mut found = Vec::new();
+    for place in table.children() {
+        let unknown =
+            |cause| place.error(format!("the capture comes first and its column second, but {cause}"));
+        let capture = query::find_capture(place.name, pattern).map_err(unknown)?;
+        found.push((capture, scalar::name(&columns[place.name], place)?));
     }
     found.sort();
     Ok(InvalidatedKeys::Columns(found))
 }
 
-fn read_query(
-    query: &Setting<String>,
-    params: &Option<List>,
-    kind: OriginKind,
-    context: &Context,
-) -> Result<InvalidatedKeys, Fault> {
-    let params: Vec<String> = params.iter().flat_map(List::items).map(|column| column.to_string()).collect();
-    let wanted = query::placeholder_count(query, kind, context)?;
-    if wanted != params.len() {
-        let help = "`params` names the changed row's column for each placeholder, as in params = [\"id\"]";
-        let given = format!("`params` names {}", query::count(params.len(), "column"));
-        return Err(query::miscounted(query, wanted, &given, kind, help));
-    }
-    Ok(InvalidatedKeys::Query { query: query.to_string(), params })
-}
-
 /// A PostgreSQL server has one set of slots for all its databases, and each slot takes one reader.
-pub fn check_slots(root: &Root, origins: &[Origin], rules: &[Rule]) -> Result<(), Fault> {
+pub fn check_slots(origins: &[Origin], table: Place, rules: &[Rule]) -> Result<()> {
     let is_followed =
         |index| rules.iter().flat_map(|rule| &rule.invalidate).any(|entry| entry.origin == index);
     let mut taken = HashMap::new();
-    for (index, (origin, (name, _))) in origins.iter().zip(root.origins.entries()).enumerate() {
+    for (index, (origin, place)) in origins.iter().zip(table.children()).enumerate() {
         if let (OriginKind::Postgres, Some(database)) = (origin.kind, &origin.changes.database)
             && is_followed(index)
             && let Some(other) = taken.insert((&database.hosts, &origin.changes.slot), &origin.name)
         {
-            return Err(name.fault(format!(
-                "the origins `{other}` and `{}` would read the same replication slot; give one its own `changes.slot`",
-                origin.name
-            )));
+            let why = format!(
+                "and `{other}` would read the same replication slot; give one its own `changes.slot`"
+            );
+            return Err(place.refuse(why));
         }
     }
     Ok(())

@@ -1,360 +1,334 @@
 //! Every section and key of the file, with its type and default.
 //!
 //! serde reads the file into these types and schemars derives the JSON Schema from them, so a field's comment is what
-//! an editor shows for its key. Checks that involve more than one key are made by the other files of this folder.
+//! an editor shows for its key. The other files of this folder check the values further.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-use super::scalar::{Choice, Exact, Fraction, Integer, Name, Rate, RateOrZero, Size, Time, TimeOrOff};
-use super::setting::{List, Named, Section, Setting};
-use crate::config::{Secret, Shape, StaleFor, Strategy};
-
-/// Up to more than any real count of clients or loads, and within what a semaphore holds on every platform.
-type Count<const MIN: u32> = Integer<MIN, 100_000_000>;
-/// Up to more threads than any machine has cores for.
-type Workers = Integer<1, 1024>;
-/// Redis keeps a database number in a C `int`.
-pub type DbNumber = Integer<0, { i32::MAX as u32 }>;
+use super::scalar::{Count, DbNumber, Integer, RATES, Size, Time, Verbatim};
+use crate::config::{Shape, Strategy};
 
 /// The configuration of herdgate.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 #[schemars(title = "herdgate")]
 pub struct Root {
     /// Where clients connect: host:port or unix:PATH.
-    #[serde(default = "default_listen")]
-    pub listen: List,
+    #[default(vec!["127.0.0.1:6380".into()])]
+    pub listen: Vec<String>,
     /// Threads that serve clients.
-    #[serde(default = "one_worker")]
-    pub workers: Setting<Workers>,
+    #[default(Integer(1))]
+    pub workers: Integer<1, 1024>,
     /// Listen beyond loopback though Redis has no password.
-    #[serde(default)]
-    pub allow_unprotected: Setting<bool>,
+    pub allow_unprotected: bool,
     /// The host:port that cluster-aware clients are told to use.
-    pub announce: Option<Setting<String>>,
+    pub announce: Option<String>,
     /// How long a shutdown waits for work in flight.
-    #[serde(default = "seconds_or_zero::<10>")]
-    pub drain_timeout: Setting<Time<0>>,
+    #[default(Time(Duration::from_secs(10)))]
+    pub drain_timeout: Time<0>,
     /// The HTTP port for metrics, probes and the status page.
-    pub admin: Option<Section<Admin>>,
+    pub admin: Option<Admin>,
     /// TLS towards clients.
-    pub tls: Option<Section<ListenerTls>>,
+    pub tls: Option<ListenerTls>,
     /// Limits on clients.
-    #[serde(default)]
-    pub limits: Section<Limits>,
+    pub limits: Limits,
     /// Logs, written to standard error.
-    #[serde(default)]
-    pub log: Section<Log>,
+    pub log: Log,
     /// Values kept in the proxy's own memory.
-    #[serde(default)]
-    pub near_cache: Section<NearCache>,
+    pub near_cache: NearCache,
     /// The Redis behind the proxy.
-    #[serde(default)]
-    pub redis: Section<Redis>,
+    pub redis: Redis,
     /// Where values come from, by name.
-    #[serde(default)]
-    pub origins: Section<Named<Section<Origin>>>,
+    pub origins: BTreeMap<String, Origin>,
     /// Which keys are protected, and how. The first match wins.
-    #[serde(default)]
-    pub rules: Vec<Section<Rule>>,
+    pub rules: Vec<Rule>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct Admin {
     /// The host:port to serve HTTP on.
-    #[serde(default = "default_admin")]
-    pub listen: Setting<String>,
+    #[default("127.0.0.1:9380")]
+    pub listen: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListenerTls {
     /// The certificate chain, in PEM.
-    pub cert_file: Setting<String>,
+    pub cert_file: String,
     /// Its private key, in PEM.
-    pub key_file: Setting<String>,
+    pub key_file: String,
     /// Admit only clients with a certificate that this CA signed.
-    pub client_ca_file: Option<Setting<String>>,
+    pub client_ca_file: Option<String>,
 }
 
 // The first three defaults are Redis's own, so that the proxy refuses nothing that Redis would take.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Clients connected at once.
-    #[serde(default = "count::<10_000>")]
-    pub max_clients: Setting<Count<1>>,
+    #[default(Integer(10_000))]
+    pub max_clients: Count<1>,
     /// The longest argument of a request.
-    #[serde(default = "mebibytes::<512>")]
-    pub max_bulk_size: Setting<Size>,
+    #[default(Size(512 << 20))]
+    pub max_bulk_size: Size,
     /// The longest whole request.
-    #[serde(default = "mebibytes::<1024>")]
-    pub max_request_size: Setting<Size>,
+    #[default(Size(1024 << 20))]
+    pub max_request_size: Size,
     /// Requests held for a client that keeps sending while its next request waits.
-    #[serde(default = "mebibytes::<64>")]
-    pub max_backlog: Setting<Size>,
+    #[default(Size(64 << 20))]
+    pub max_backlog: Size,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct Log {
     /// The form of a log line.
-    #[serde(default)]
-    pub format: Setting<LogFormat>,
+    pub format: LogFormat,
     /// The least level logged.
-    #[serde(default)]
-    pub level: Setting<LogLevel>,
+    pub level: LogLevel,
     /// Name the key in the log line of a slow or failed load.
-    #[serde(default = "yes")]
-    pub keys: Setting<bool>,
+    #[default(true)]
+    pub keys: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct NearCache {
     /// The bound for all rules together.
-    #[serde(default = "mebibytes::<64>")]
-    pub max_size: Setting<Size>,
+    #[default(Size(64 << 20))]
+    pub max_size: Size,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct Redis {
     /// The server, or a list of Cluster seeds or Sentinels.
-    #[serde(default = "default_redis")]
-    pub url: List,
+    #[default(vec!["redis://127.0.0.1:6379".into()])]
+    pub url: Vec<String>,
     /// Replaces the user in the URL.
-    pub username: Option<Setting<String>>,
+    pub username: Option<String>,
     /// Replaces the password in the URL; needs no escaping.
-    pub password: Option<Setting<Secret>>,
+    pub password: Option<Verbatim>,
     /// A file that holds the password.
-    pub password_file: Option<Setting<String>>,
+    pub password_file: Option<String>,
     /// The name under which the Sentinels in `url` know the primary.
-    pub sentinel_master: Option<Setting<String>>,
+    pub sentinel_master: Option<String>,
     /// The user on the Sentinels.
-    pub sentinel_username: Option<Setting<String>>,
+    pub sentinel_username: Option<String>,
     /// The password on the Sentinels.
-    pub sentinel_password: Option<Setting<Secret>>,
+    pub sentinel_password: Option<Verbatim>,
     /// A file that holds the Sentinels' password.
-    pub sentinel_password_file: Option<Setting<String>>,
+    pub sentinel_password_file: Option<String>,
     /// How soon another proxy takes over the load of one that died.
-    #[serde(default = "seconds::<2>")]
-    pub lease_ttl: Setting<Time>,
+    #[default(Time(Duration::from_secs(2)))]
+    pub lease_ttl: Time,
     /// Begins the proxy's own keys and channels.
-    #[serde(default = "default_key_prefix")]
-    pub key_prefix: Setting<String>,
+    #[default("herdgate:")]
+    pub key_prefix: String,
     /// Send plain commands over connections that clients share.
-    #[serde(default = "yes")]
-    pub share_connections: Setting<bool>,
+    #[default(true)]
+    pub share_connections: bool,
     /// How long a connection to Redis may take to open.
-    #[serde(default = "seconds::<1>")]
-    pub connect_timeout: Setting<Time>,
+    #[default(Time(Duration::from_secs(1)))]
+    pub connect_timeout: Time,
     /// Settings for rediss://.
-    #[serde(default)]
-    pub tls: Section<ClientTls>,
+    pub tls: ClientTls,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct ClientTls {
     /// CAs to trust in place of the system's, in PEM.
-    pub ca_file: Option<Setting<String>>,
+    pub ca_file: Option<String>,
     /// A client certificate, in PEM.
-    pub cert_file: Option<Setting<String>>,
+    pub cert_file: Option<String>,
     /// The client certificate's private key, in PEM.
-    pub key_file: Option<Setting<String>>,
+    pub key_file: Option<String>,
     /// Check the server's certificate. When false, the connection is only encrypted.
-    #[serde(default = "yes")]
-    pub verify: Setting<bool>,
+    #[default(true)]
+    pub verify: bool,
     /// Redis only: the name to send as SNI and verify, in place of the host.
-    pub server_name: Option<Setting<String>>,
+    pub server_name: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["url"]))]
 pub struct Origin {
     /// http://, https://, postgres://, mysql:// or sqlite://PATH.
-    pub url: Setting<String>,
+    pub url: Option<String>,
     /// Replaces the user in the URL.
-    pub username: Option<Setting<String>>,
+    pub username: Option<String>,
     /// Replaces the password in the URL; needs no escaping.
-    pub password: Option<Setting<Secret>>,
+    pub password: Option<Verbatim>,
     /// A file that holds the password.
-    pub password_file: Option<Setting<String>>,
+    pub password_file: Option<String>,
     /// How long one request or query may take. Jedis gives up after 2 s, which is before the default.
-    #[serde(default = "seconds::<3>")]
-    pub timeout: Setting<Time>,
+    #[default(Time(Duration::from_secs(3)))]
+    pub timeout: Time,
     /// The largest value accepted.
-    #[serde(default = "mebibytes::<16>")]
-    pub max_response_size: Setting<Size>,
+    #[default(Size(16 << 20))]
+    pub max_response_size: Size,
     /// Requests at once, per proxy.
-    #[serde(default = "count::<32>")]
-    pub max_concurrency: Setting<Count<1>>,
+    #[default(Integer(32))]
+    pub max_concurrency: Count<1>,
     /// Loads that may wait for their turn.
-    #[serde(default = "count_or_zero::<10_000>")]
-    pub max_queue: Setting<Count<0>>,
+    #[default(Integer(10_000))]
+    pub max_queue: Count<0>,
     /// How long a load may wait for its turn.
-    #[serde(default = "seconds::<5>")]
-    pub queue_timeout: Setting<Time>,
+    #[default(Time(Duration::from_secs(5)))]
+    pub queue_timeout: Time,
     /// Requests a second, per proxy.
-    pub rate_limit: Option<Setting<Rate>>,
+    #[schemars(range(min = RATES.start))]
+    pub rate_limit: Option<f64>,
     /// Failures in a row that open the breaker.
-    #[serde(default = "count_or_zero::<5>")]
-    pub breaker_failures: Setting<Count<0>>,
+    #[default(Integer(5))]
+    pub breaker_failures: Count<0>,
     /// How long an open breaker waits before it probes.
-    #[serde(default = "seconds::<1>")]
-    pub breaker_cooldown: Setting<Time>,
+    #[default(Time(Duration::from_secs(1)))]
+    pub breaker_cooldown: Time,
     /// HTTP: headers sent with every request.
-    #[serde(default)]
-    pub headers: Section<Named<Setting<Secret>>>,
+    pub headers: BTreeMap<String, Verbatim>,
     /// HTTP: a proxy to reach the origin through.
-    pub proxy: Option<Setting<String>>,
+    pub proxy: Option<String>,
     /// HTTP: follow redirects.
-    #[serde(default)]
-    pub follow_redirects: Setting<bool>,
+    pub follow_redirects: bool,
     /// TLS towards the origin.
-    #[serde(default)]
-    pub tls: Section<ClientTls>,
+    pub tls: ClientTls,
     /// PostgreSQL and MySQL: how the change log is read, for rules with `invalidate`.
-    #[serde(default)]
-    pub changes: Section<Changes>,
+    pub changes: Changes,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct Changes {
     /// The primary, if the origin's URL is that of a pooler or a replica.
-    pub url: Option<Setting<String>>,
+    pub url: Option<String>,
     /// A user who may replicate, in place of the origin's.
-    pub username: Option<Setting<String>>,
+    pub username: Option<String>,
     /// That user's password; needs no escaping.
-    pub password: Option<Setting<Secret>>,
+    pub password: Option<Verbatim>,
     /// A file that holds the password.
-    pub password_file: Option<Setting<String>>,
+    pub password_file: Option<String>,
     /// PostgreSQL: the replication slot.
-    #[serde(default = "product_name")]
-    pub slot: Setting<String>,
+    #[default("herdgate")]
+    pub slot: String,
     /// PostgreSQL: the publication.
-    #[serde(default = "product_name")]
-    pub publication: Setting<String>,
+    #[default("herdgate")]
+    pub publication: String,
     /// How long a rule may go without proof that it is followed.
-    #[serde(default = "seconds::<30>")]
-    pub max_lag: Setting<Time>,
+    #[default(Time(Duration::from_secs(30)))]
+    pub max_lag: Time,
     /// Audits a second, per proxy. 0 turns them off.
-    #[serde(default = "once_a_second")]
-    pub audit_rate: Setting<RateOrZero>,
+    #[default(1.0)]
+    #[schemars(range(min = 0))]
+    pub audit_rate: f64,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["name", "pattern"]))]
 pub struct Rule {
     /// Names the rule in metrics, logs and errors.
-    pub name: Setting<Name>,
+    pub name: Option<String>,
     /// The keys it applies to, such as `shop:<id:int>`.
-    pub pattern: Setting<Exact>,
+    pub pattern: Option<Verbatim>,
     /// The Redis database it applies to; by default the one in Redis's URL, or else 0.
-    pub db: Option<Setting<DbNumber>>,
+    pub db: Option<DbNumber>,
     /// Who builds a missing value: the proxy's loader, or one of the clients that read it.
-    #[serde(default)]
-    pub filled_by: Setting<FilledBy>,
+    pub filled_by: FilledBy,
     /// Client-filled rules: the longest that a reader waits. Keep it below the client's time-out.
-    #[serde(default = "milliseconds::<800>")]
-    pub fill_timeout: Setting<Time>,
+    #[default(Time(Duration::from_millis(800)))]
+    pub fill_timeout: Time,
     /// The name of the origin that values are loaded from.
-    pub origin: Option<Setting<String>>,
+    pub origin: Option<String>,
     /// How long a loaded value is fresh.
-    pub ttl: Option<Setting<Time>>,
+    pub ttl: Option<Time>,
     /// HTTP: added to the origin's URL, such as `/shops/<id>`.
-    pub path: Option<Setting<String>>,
+    pub path: Option<String>,
     /// HTTP: the method.
-    #[serde(default)]
-    pub method: Setting<Method>,
+    pub method: Method,
     /// HTTP: the body of a POST.
-    pub body: Option<Setting<Exact>>,
+    pub body: Option<Verbatim>,
     /// HTTP: the part of a JSON response to keep, such as /data.
-    pub json_pointer: Option<Setting<String>>,
+    pub json_pointer: Option<String>,
     /// SQL: the query, with the database's own placeholders.
-    pub query: Option<Setting<String>>,
+    pub query: Option<String>,
     /// SQL: the capture for each placeholder; by default all, in order.
-    pub params: Option<List>,
+    pub params: Option<Vec<String>>,
     /// SQL: an object, an array or one cell.
-    #[serde(default)]
-    pub shape: Setting<Shape>,
+    pub shape: Shape,
     /// SQL: how rows become JSON.
-    #[serde(default)]
-    pub json: Section<Json>,
+    pub json: Json,
     /// SQL: loads many keys at once; one placeholder stands for the list.
-    pub batch_query: Option<Setting<String>>,
+    pub batch_query: Option<String>,
     /// SQL: the column of batch_query that holds the capture.
-    pub batch_key: Option<Setting<String>>,
+    pub batch_key: Option<String>,
     /// SQL: its columns are the captures of the keys to warm.
-    pub warm_query: Option<Setting<String>>,
+    pub warm_query: Option<String>,
     /// Past ttl: wait, or get the old value.
-    #[serde(default)]
-    pub strategy: Setting<Strategy>,
+    pub strategy: Strategy,
     /// How long past ttl the old value is kept, or "forever".
-    pub stale_for: Option<Setting<StaleFor>>,
+    #[schemars(with = "Option<Time<0>>")]
+    pub stale_for: Option<String>,
     /// Each stored ttl is shortened by up to this fraction.
-    #[serde(default = "a_tenth")]
-    pub jitter: Setting<Fraction>,
+    #[default(0.1)]
+    #[schemars(extend("minimum" = 0, "exclusiveMaximum" = 1))]
+    pub jitter: f64,
     /// Refresh a key that is being read shortly before it expires. By default, only in a client-filled rule.
-    pub refresh_ahead: Option<Setting<bool>>,
+    pub refresh_ahead: Option<bool>,
     /// How long absence is remembered.
-    #[serde(default = "seconds_or_zero::<30>")]
-    pub absent_ttl: Setting<Time<0>>,
+    #[default(Time(Duration::from_secs(30)))]
+    pub absent_ttl: Time<0>,
     /// What a reader gets for absence.
-    #[serde(default)]
-    pub absent: Setting<Absent>,
+    pub absent: Absent,
     /// The value itself, or in {data, expireTime}.
-    #[serde(default)]
-    pub format: Setting<Format>,
+    pub format: Format,
     /// The reply to a failure with no old value.
-    #[serde(default)]
-    pub on_error: Setting<OnError>,
+    pub on_error: OnError,
     /// A value built this soon after a delete lives only until that time is up.
-    #[serde(default = "seconds_or_zero::<2>")]
-    pub settle: Setting<Time<0>>,
+    #[default(Time(Duration::from_secs(2)))]
+    pub settle: Time<0>,
     /// Keep hot values in the proxy's memory at most this long.
-    pub near_ttl: Option<Setting<TimeOrOff>>,
+    #[schemars(with = "Option<Time<0>>")]
+    pub near_ttl: Option<String>,
     /// The tables whose changes end the rule's values.
-    #[serde(default)]
-    pub invalidate: Vec<Section<Invalidate>>,
+    pub invalidate: Vec<Invalidate>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[serde(default, deny_unknown_fields)]
 pub struct Json {
     /// How columns are named.
-    #[serde(default)]
-    pub names: Setting<Names>,
+    pub names: Names,
     /// Whether NULL columns appear.
-    #[serde(default)]
-    pub nulls: Setting<Nulls>,
+    pub nulls: Nulls,
     /// How dates and times are written.
-    #[serde(default)]
-    pub times: Setting<Times>,
+    pub times: Times,
     /// The zone of times that name none, such as Asia/Shanghai.
-    pub time_zone: Option<Setting<TimeZone>>,
+    pub time_zone: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Invalidate {
     /// The table to follow, with or without its schema.
-    pub table: Setting<Name>,
+    pub table: String,
     /// The PostgreSQL or MySQL origin that has the table; by default the rule's origin.
-    pub origin: Option<Setting<String>>,
+    pub origin: Option<String>,
     /// For each capture, the column that holds it. With neither this nor `query`, a change ends all the rule's values.
-    pub columns: Option<Section<Named<Setting<Name>>>>,
+    pub columns: Option<BTreeMap<String, String>>,
     /// A query whose columns are the captures of the keys that a changed row affects.
-    pub query: Option<Setting<String>>,
+    pub query: Option<String>,
     /// The changed row's column for each placeholder of `query`.
-    pub params: Option<List>,
+    pub params: Option<Vec<String>>,
 }
 
 /// Declares a choice among words, which are spelt in the file by serde's `rename_all` rule.
@@ -363,8 +337,6 @@ macro_rules! choices {
         #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
         #[serde(rename_all = $case)]
         pub enum $name { $($variants)* }
-
-        impl Choice for $name {}
     )*};
 }
 
@@ -379,67 +351,4 @@ choices! {
     Names in "camelCase" { #[default] Unchanged, CamelCase }
     Nulls in "lowercase" { #[default] Keep, Omit }
     Times in "snake_case" { #[default] Text, EpochMillis }
-}
-
-impl Choice for Shape {}
-impl Choice for Strategy {}
-
-fn seconds<const N: u64>() -> Setting<Time> {
-    Time(Duration::from_secs(N)).into()
-}
-
-fn milliseconds<const N: u64>() -> Setting<Time> {
-    Time(Duration::from_millis(N)).into()
-}
-
-fn once_a_second() -> Setting<RateOrZero> {
-    RateOrZero(1.0).into()
-}
-
-fn seconds_or_zero<const N: u64>() -> Setting<Time<0>> {
-    Time(Duration::from_secs(N)).into()
-}
-
-fn count<const N: u32>() -> Setting<Count<1>> {
-    Integer(N).into()
-}
-
-fn count_or_zero<const N: u32>() -> Setting<Count<0>> {
-    Integer(N).into()
-}
-
-fn mebibytes<const N: usize>() -> Setting<Size> {
-    Size(N << 20).into()
-}
-
-fn yes() -> Setting<bool> {
-    true.into()
-}
-
-fn a_tenth() -> Setting<Fraction> {
-    Fraction(0.1).into()
-}
-
-fn one_worker() -> Setting<Workers> {
-    Integer(1).into()
-}
-
-fn default_listen() -> List {
-    List::of("127.0.0.1:6380")
-}
-
-fn default_redis() -> List {
-    List::of("redis://127.0.0.1:6379")
-}
-
-fn default_admin() -> Setting<String> {
-    "127.0.0.1:9380".to_owned().into()
-}
-
-fn default_key_prefix() -> Setting<String> {
-    "herdgate:".to_owned().into()
-}
-
-fn product_name() -> Setting<String> {
-    "herdgate".to_owned().into()
 }

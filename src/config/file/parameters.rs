@@ -1,110 +1,106 @@
-//! The query of a Redis or database URL. Each parameter that means something here is taken out, and the rest are ignored.
+//! Applies the parameters of a Redis or database URL, by tables that say what each of them means.
 
 use percent_encoding::percent_decode_str;
 
 use super::spelling::{boolean, one_of, squash};
-use super::url::Login;
+
+/// A parameter's names, the values that the row is for, and their effect. Names and values have spaces between them,
+/// and match in any case, with or without separators. The first row that matches counts.
+pub type Row<T> = (&'static str, &'static str, Effect<T>);
+
+pub const ANY: &str = "*";
+/// Each also stands for its other spellings, such as `1` and `no`.
+pub const BOOLEAN: &str = "true false";
+
+pub enum Effect<T> {
+    /// Is given the decoded value, or the row's own word for it.
+    Set(fn(&mut T, String)),
+    /// The parameter asks for what the proxy does anyway.
+    Accept,
+    /// The parameter is treated as if no table had it.
+    Ignore,
+}
 
 /// Parts of the names of parameters that secure a connection, none of which may be dropped with a mere warning.
 const SECURITY_WORDS: &[&str] =
     &["ssl", "tls", "cert", "keystore", "truststore", "verify", "gssenc", "requireauth", "requirepeer"];
 
-pub struct Parameters(Vec<Parameter>);
-
-pub struct Parameter {
-    /// As it was written.
-    pub name: String,
-    /// Decoded.
-    pub value: String,
-}
-
-impl Parameter {
-    pub fn flag(&self) -> Result<bool, String> {
-        boolean(&self.value).ok_or_else(|| self.expected("`true` or `false`"))
-    }
-
-    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, String> {
-        let found = choices.iter().find(|(word, _)| squash(word) == squash(&self.value));
-        let words: Vec<_> = choices.iter().map(|(word, _)| word).collect();
-        found.map(|(_, meaning)| *meaning).ok_or_else(|| self.expected(&one_of(&words)))
-    }
-
-    pub fn expected(&self, what: &str) -> String {
-        format!("the URL's parameter `{}` must be {what}", self.name)
-    }
-
-    fn secures_connection(&self) -> bool {
-        let name = squash(&self.name);
-        let harmless = match name.as_str() {
-            "sslcompression" | "sslsni" | "uselibpqcompat" => true,
-            // These can only relax the check of the host's name, which the proxy then makes all the same.
-            "sslcheckhostname" | "disablesslhostnameverification" => true,
-            "gssencmode" => self.value != "require",
-            // The proxy speaks TLS 1.2 and 1.3 and nothing older.
-            "enabledtlsprotocols" | "enabledsslprotocols" | "tlsversions" | "sslminprotocolversion" => {
-                self.value != "TLSv1.3"
+/// Gives what the query says, and a warning that names the parameters that were ignored. As in the drivers, the last of
+/// a repeated parameter counts, and an empty one counts as none.
+pub fn read<T: Default>(query: &str, tables: &[&[Row<T>]]) -> Result<(T, Option<String>), String> {
+    let (mut found, mut ignored) = (T::default(), Vec::new());
+    // URLs that are copied from Java's XML files have their ampersands escaped.
+    for pair in query.trim_start_matches('?').replace("&amp;", "&").split('&').filter(|pair| !pair.is_empty())
+    {
+        let (name, value) = split(pair)?;
+        match look_up(name, &value, tables)? {
+            (Effect::Set(set), value) => set(&mut found, value.to_owned()),
+            (Effect::Accept, _) => {}
+            (Effect::Ignore, _) if secures_connection(name, &value) => {
+                return Err(format!(
+                    "the URL's parameter `{name}` cannot be applied, and ignoring it could weaken the connection; remove \
+                     it, and give any certificates as PEM files in `tls.ca_file`, `tls.cert_file` and `tls.key_file`"
+                ));
             }
-            _ => false,
-        };
-        !harmless && SECURITY_WORDS.iter().any(|word| name.contains(word))
+            (Effect::Ignore, _) => ignored.push(format!("`{name}`")),
+        }
     }
+    let warning = format!("these parameters of the URL are ignored: {}", ignored.join(", "));
+    Ok((found, (!ignored.is_empty()).then_some(warning)))
 }
 
-impl Parameters {
-    pub fn parse(query: &str) -> Result<Self, String> {
-        // URLs that are copied from Java's XML files have their ampersands escaped.
-        let query = query.replace("&amp;", "&");
-        let parse = |pair: &str| {
-            let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[]".contains(c));
-            let (name, value) = match pair.split_once('=') {
-                Some((name, value)) if is_name(name) => (name, value),
-                None if pair == "ssl" => (pair, "true"),
-                // It is not named, since it may be the end of a password.
-                _ => return Err("a URL's parameters are NAME=VALUE; write a `&` within a value as %26"),
-            };
-            let value = percent_decode_str(value).decode_utf8();
-            let value =
-                value.map_err(|_| "a parameter of the URL is not UTF-8 once decoded; write a `%` as %25")?;
-            Ok(Parameter { name: name.to_owned(), value: value.into_owned() })
-        };
-        Ok(Self(query.split('&').filter(|pair| !pair.is_empty()).map(parse).collect::<Result<_, _>>()?))
-    }
+fn split(pair: &str) -> Result<(&str, String), &'static str> {
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[]".contains(c));
+    let (name, value) = match pair.split_once('=') {
+        Some((name, value)) if is_name(name) => (name, value),
+        None if pair == "ssl" => (pair, "true"),
+        // It is not named, since it may be the end of a password.
+        _ => return Err("a URL's parameters are NAME=VALUE; write a `&` within a value as %26"),
+    };
+    let value = percent_decode_str(value).decode_utf8();
+    Ok((
+        name,
+        value.map_err(|_| "a parameter of the URL is not UTF-8 once decoded; write a `%` as %25")?.into(),
+    ))
+}
 
-    /// Takes every parameter for which `wanted` is true.
-    pub fn take_all(&mut self, wanted: impl Fn(&Parameter) -> bool) -> Vec<Parameter> {
-        self.0.extract_if(.., |parameter| wanted(parameter)).collect()
-    }
-
-    /// Takes a parameter by any of its names, in any case and with or without separators. As in the drivers, the last
-    /// one counts. An empty one counts as none.
-    pub fn take(&mut self, names: &[&str]) -> Option<Parameter> {
-        let found =
-            self.take_all(|parameter| names.iter().any(|name| squash(name) == squash(&parameter.name))).pop();
-        found.filter(|parameter| !parameter.value.is_empty())
-    }
-
-    pub fn take_value(&mut self, names: &[&str]) -> Option<String> {
-        self.take(names).map(|parameter| parameter.value)
-    }
-
-    pub fn take_flag(&mut self, names: &[&str]) -> Result<Option<bool>, String> {
-        self.take(names).map(|parameter| parameter.flag()).transpose()
-    }
-
-    pub fn take_login(&mut self) -> Login {
-        Login { username: self.take_value(&["user", "username"]), password: self.take_value(&["password"]) }
-    }
-
-    /// Gives a warning that names the parameters left, or an error if TLS would be weaker without one of them.
-    pub fn ignore_rest(&self) -> Result<Option<String>, String> {
-        if let Some(Parameter { name, .. }) = self.0.iter().find(|parameter| parameter.secures_connection()) {
-            return Err(format!(
-                "the URL's parameter `{name}` cannot be applied, and ignoring it could weaken the connection; remove \
-                 it, and give any certificates as PEM files in `tls.ca_file`, `tls.cert_file` and `tls.key_file`"
-            ));
+fn look_up<'a, T>(
+    name: &str,
+    value: &'a str,
+    tables: &[&'a [Row<T>]],
+) -> Result<(&'a Effect<T>, &'a str), String> {
+    // mysql_async's `require_ssl` checks the certificate, unlike JDBC's `requireSSL`, which it would otherwise match.
+    let wanted = if name == "require_ssl" { "sslverify".to_owned() } else { squash(name) };
+    // The tables name JDBC's classes without their package.
+    let word = squash(value.trim_start_matches("org.postgresql.ssl."));
+    let word = boolean(value).map_or(word, |flag| flag.to_string());
+    let mut expected = Vec::new();
+    let rows = tables.iter().copied().flatten();
+    for (_, values, effect) in rows.filter(|(names, ..)| names.split(' ').any(|name| squash(name) == wanted))
+    {
+        match values.split(' ').find(|known| squash(known) == word) {
+            _ if value.is_empty() => return Ok((&Effect::Accept, value)),
+            _ if *values == ANY => return Ok((effect, value)),
+            Some(known) => return Ok((effect, known)),
+            None => expected.extend(values.split(' ')),
         }
-        let names: Vec<_> = self.0.iter().map(|parameter| format!("`{}`", parameter.name)).collect();
-        Ok((!names.is_empty())
-            .then(|| format!("these parameters of the URL are ignored: {}", names.join(", "))))
+    }
+    if expected.is_empty() {
+        return Ok((&Effect::Ignore, value));
+    }
+    Err(format!("the URL's parameter `{name}` must be {}", one_of(&expected)))
+}
+
+fn secures_connection(name: &str, value: &str) -> bool {
+    match squash(name).as_str() {
+        "sslcompression" | "sslsni" | "uselibpqcompat" => false,
+        // These can only relax the check of the host's name, which the proxy then makes all the same.
+        "sslcheckhostname" | "disablesslhostnameverification" => false,
+        "gssencmode" => value == "require",
+        // The proxy speaks TLS 1.2 and 1.3 and nothing older.
+        "enabledtlsprotocols" | "enabledsslprotocols" | "tlsversions" | "sslminprotocolversion" => {
+            value == "TLSv1.3"
+        }
+        name => SECURITY_WORDS.iter().any(|word| name.contains(word)),
     }
 }

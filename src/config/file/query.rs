@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::context::Context;
-use super::fault::{Fault, Located};
+use jiff::tz::TimeZone;
+
+use super::Result;
 use super::http::unknown_capture;
-use super::keys::{Json, Names, Nulls, Rule, Times};
-use super::setting::{Section, Setting};
+use super::keys::{Names, Nulls, Rule, Times};
+use super::place::{At, Place};
 use crate::config::sql::{self, Token};
 use crate::config::{Batch, JsonStyle, OriginKind, Pattern, SqlRequest};
 
@@ -15,121 +16,101 @@ const WRITES: &[&str] =
     &["insert", "update", "delete", "replace", "merge", "truncate", "drop", "alter", "create"];
 
 pub fn read(
-    rule: &Section<Rule>,
+    rule: &Rule,
+    place: Place,
     pattern: &Pattern,
     kind: OriginKind,
-    context: &Context,
-) -> Result<SqlRequest, Fault> {
-    let query = rule.require("query", &rule.query)?;
-    let (wanted, params) = (placeholder_count(query, kind, context)?, read_params(rule, pattern)?);
-    if wanted != params.len() {
-        let source = if rule.params.is_some() { "`params` names" } else { "the pattern has" };
-        let given = format!("{source} {}", count(params.len(), "capture"));
-        let help = "`params` names the capture for each placeholder in turn, as in params = [\"id\", \"id\"]";
-        return Err(miscounted(query, wanted, &given, kind, help));
+    zone: &TimeZone,
+) -> Result<SqlRequest> {
+    let query = place.key("query").require(&rule.query, "it is the statement that loads a value")?;
+    let params: Vec<_> = match &rule.params {
+        Some(names) => names.iter().map(|name| find_capture(name, pattern)).collect::<Result<_, _>>(),
+        None => Ok((0..pattern.captures().len()).collect()),
     }
-    if let Some(warm) = &rule.warm_query
-        && placeholder_count(warm, kind, context)? > 0
-    {
-        return Err(warm.expected("free of placeholders: its columns are the captures of the keys to warm"));
+    .at(place.key("params"))?;
+    let source = if rule.params.is_some() { "`params` names" } else { "the pattern has" };
+    check_count(query, place.key("query"), kind, source, params.len(), "capture")?;
+    if let Some(warm) = &rule.warm_query {
+        let place = place.key("warm_query");
+        let what = "free of placeholders: its columns are the captures of the keys to warm";
+        place.expect(placeholder_count(warm, place, kind)? == 0, what)?;
     }
     // A query that is all one variable is SQL kept in a file, not a secret.
-    let concealed = context.concealed(query).filter(|text| text.trim() != "***");
+    let concealed = place.key("query").concealed().filter(|text| text.trim() != "***");
     Ok(SqlRequest {
-        query: query.to_string(),
-        shown_query: concealed.unwrap_or(query).to_owned(),
+        query: query.clone(),
+        shown_query: concealed.unwrap_or_else(|| query.clone()),
         params,
-        shape: *rule.shape,
-        json: read_json(&rule.json),
-        batch: read_batch(rule, pattern, kind, context)?,
-        warm_query: rule.warm_query.as_deref().cloned(),
+        shape: rule.shape,
+        json: JsonStyle {
+            camel_case: rule.json.names == Names::CamelCase,
+            omit_nulls: rule.json.nulls == Nulls::Omit,
+            epoch_millis: rule.json.times == Times::EpochMillis,
+            time_zone: rule.json.time_zone.is_some().then(|| zone.clone()),
+        },
+        batch: read_batch(rule, place, pattern, kind)?,
+        warm_query: rule.warm_query.clone(),
     })
 }
 
-/// The fault of a query whose `wanted` placeholders are not as many as the values that are `given`.
-pub fn miscounted(
-    query: &Setting<String>,
-    wanted: usize,
-    given: &str,
+/// Checks that the query has a placeholder for each of the `given` values, which are the `noun`s that `source` counts.
+pub fn check_count(
+    query: &str,
+    place: Place,
     kind: OriginKind,
-    help: &str,
-) -> Fault {
-    query.fault(format!("the query has {} but {given}", count(wanted, "placeholder"))).help(
-        match (wanted, kind) {
-            (0, OriginKind::Postgres) => {
-                "PostgreSQL's placeholders are `$1`, `$2` and so on, outside any quotes"
-            }
-            (0, _) => "this database's placeholder is `?`, outside any quotes",
-            _ => help,
-        },
-    )
+    source: &str,
+    given: usize,
+    noun: &str,
+) -> Result<()> {
+    let wanted = placeholder_count(query, place, kind)?;
+    let advice = match (wanted, kind) {
+        _ if wanted == given => return Ok(()),
+        (0, OriginKind::Postgres) => "PostgreSQL's placeholders are `$1`, `$2` and so on, outside any quotes",
+        (0, _) => "this database's placeholder is `?`, outside any quotes",
+        _ => "`params` names one for each placeholder in turn, as in params = [\"id\", \"id\"]",
+    };
+    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+    let (wanted, given) = (count(wanted, "placeholder"), count(given, noun));
+    Err(place.error(format_args!("the query has {wanted} but {source} {given}; {advice}")))
 }
 
-fn read_json(json: &Json) -> JsonStyle {
-    JsonStyle {
-        camel_case: *json.names == Names::CamelCase,
-        omit_nulls: *json.nulls == Nulls::Omit,
-        epoch_millis: *json.times == Times::EpochMillis,
-        time_zone: json.time_zone.as_deref().cloned(),
-    }
-}
-
-fn read_params(rule: &Rule, pattern: &Pattern) -> Result<Vec<usize>, Fault> {
-    match &rule.params {
-        Some(names) => names.items().iter().map(|name| find_capture(name, name, pattern)).collect(),
-        None => Ok((0..pattern.captures().len()).collect()),
-    }
-}
-
-/// The index of the capture that is named at `place`.
-pub fn find_capture(place: &impl Located, name: &str, pattern: &Pattern) -> Result<usize, Fault> {
+/// The index of the capture with this name.
+pub fn find_capture(name: &str, pattern: &Pattern) -> Result<usize, String> {
     let name = name.trim_matches(['<', '>']);
     let index = pattern.captures().iter().position(|capture| capture.name == name);
-    index.ok_or_else(|| unknown_capture(place, name, pattern))
+    index.ok_or_else(|| unknown_capture(name, pattern))
 }
 
-fn read_batch(
-    rule: &Rule,
-    pattern: &Pattern,
-    kind: OriginKind,
-    context: &Context,
-) -> Result<Option<Batch>, Fault> {
-    let (query, key) = match (&rule.batch_query, &rule.batch_key) {
-        (Some(query), Some(key)) => (query, key),
-        (Some(query), None) => {
-            return Err(query.fault("`batch_query` needs `batch_key`, the column that holds the capture"));
-        }
-        (None, Some(key)) => return Err(key.fault("`batch_key` needs `batch_query`")),
-        (None, None) => return Ok(None),
+fn read_batch(rule: &Rule, section: Place, pattern: &Pattern, kind: OriginKind) -> Result<Option<Batch>> {
+    let Some(query) = &rule.batch_query else {
+        return section.forbid(&["batch_key"], "needs `batch_query`").map(|()| None);
     };
+    let place = section.key("batch_query");
+    let key = rule.batch_key.clone();
+    let key = key.ok_or_else(|| place.refuse("needs `batch_key`, the column that holds the capture"))?;
     if pattern.captures().len() != 1 {
-        return Err(query.fault("`batch_query` needs a pattern with exactly one capture"));
+        return Err(place.refuse("needs a pattern with exactly one capture"));
     }
     // The list may be wanted twice, as in a UNION: every `?` stands for it, and so does every `$1`.
-    let lists = placeholder_count(query, kind, context)?;
-    if lists == 0 || (lists > 1 && kind == OriginKind::Postgres) {
-        let example = if kind == OriginKind::Postgres { "id = ANY($1)" } else { "id IN (?)" };
-        return Err(
-            query.expected(&format!("a query with one placeholder for the list, as in `WHERE {example}`"))
-        );
-    }
-    Ok(Some(Batch { query: query.to_string(), key: key.to_string() }))
+    let (is_valid, example) = match (placeholder_count(query, place, kind)?, kind) {
+        (lists, OriginKind::Postgres) => (lists == 1, "id = ANY($1)"),
+        (lists, _) => (lists > 0, "id IN (?)"),
+    };
+    place.expect(
+        is_valid,
+        format_args!("a query with one placeholder for the list, as in `WHERE {example}`"),
+    )?;
+    Ok(Some(Batch { query: query.clone(), key }))
 }
 
-/// Checks that `value` is one whole statement, and counts the values it must be given.
-pub fn placeholder_count(
-    value: &Setting<String>,
-    kind: OriginKind,
-    context: &Context,
-) -> Result<usize, Fault> {
-    let statement = sql::statement(value, kind);
+/// Checks that `query` is one whole statement, and counts the values it must be given.
+fn placeholder_count(query: &str, place: Place, kind: OriginKind) -> Result<usize> {
+    let statement = sql::statement(query, kind);
     let (mut numbers, mut first_word) = (BTreeSet::new(), None);
     for (token, range) in sql::tokens(statement, kind) {
         match (token, &statement[range]) {
-            (Token::Unclosed, _) => {
-                return Err(value.fault("a quote or a comment in the query is never closed"));
-            }
-            (Token::Semicolon, _) => return Err(value.expected("a single statement")),
+            (Token::Unclosed, _) => return Err(place.refuse("has a quote or a comment that is never closed")),
+            (Token::Semicolon, _) => return Err(place.must_be("a single statement")),
             (Token::Code, word) => first_word = first_word.or(Some(word)),
             (Token::Placeholder, "?") => {
                 numbers.insert(numbers.last().map_or(1, |last: &usize| last.saturating_add(1)));
@@ -140,18 +121,10 @@ pub fn placeholder_count(
             (Token::Blank | Token::Quoted, _) => {}
         }
     }
-    let first_word = first_word.ok_or_else(|| value.expected("a SQL statement"))?;
-    if WRITES.iter().any(|word| word.eq_ignore_ascii_case(first_word)) {
-        context.warn(
-            value.fault("this statement writes, and will fail: origins are read in read-only sessions"),
-        );
-    }
-    if !numbers.iter().copied().eq(1..=numbers.len()) {
-        return Err(value.fault("the query's placeholders must be numbered from 1 with none left out"));
-    }
+    let first_word = first_word.ok_or_else(|| place.must_be("a SQL statement"))?;
+    let writes = WRITES.iter().any(|word| word.eq_ignore_ascii_case(first_word));
+    place.warn_if(writes, "this statement writes, and will fail: origins are read in read-only sessions");
+    let has_no_gap = numbers.iter().copied().eq(1..=numbers.len());
+    place.expect(has_no_gap, "a query whose placeholders are numbered from 1 with none left out")?;
     Ok(numbers.len())
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -4,16 +4,44 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use super::context::UNVERIFIED;
-use super::keys::DbNumber;
-use super::parameters::Parameters;
-use super::scalar::Scalar;
-use super::spelling::{boolean, squash};
+use super::parameters::Effect::{Ignore, Set};
+use super::parameters::{self, ANY, BOOLEAN, Row};
+use super::scalar::DbNumber;
+use super::tls::UNVERIFIED;
 use super::url::{Login, Url, host_and_port};
 use crate::config::{Address, ClientTls};
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
+
+#[derive(Default)]
+struct Parameters {
+    db: Option<String>,
+    login: Login,
+    tls: bool,
+    skip_verify: Option<bool>,
+    ca: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+const PARAMETERS: &[Row<Parameters>] = &[
+    ("db database", ANY, Set(|it, db| it.db = Some(db))),
+    ("user username", ANY, Set(|it, name| it.login.username = Some(name))),
+    ("password", ANY, Set(|it, password| it.login.password = Some(password))),
+    ("ssl tls", BOOLEAN, Set(|it, flag| it.tls = flag == "true")),
+    ("ssl_ca_certs", ANY, Set(|it, path| it.ca = Some(path.into()))),
+    ("ssl_certfile", ANY, Set(|it, path| it.cert = Some(path.into()))),
+    ("ssl_keyfile", ANY, Set(|it, path| it.key = Some(path.into()))),
+    // The names in go-redis, redis-py and Lettuce.
+    ("skip_verify", BOOLEAN, Set(|it, flag| it.skip_verify = Some(flag == "true"))),
+    ("ssl_cert_reqs verifyPeer", "none CERT_NONE", Set(|it, _| it.skip_verify = Some(true))),
+    ("ssl_cert_reqs verifyPeer", "required CERT_REQUIRED full", Set(|it, _| it.skip_verify = Some(false))),
+    ("ssl_cert_reqs verifyPeer", "optional CERT_OPTIONAL ca", Set(|it, _| it.skip_verify = Some(false))),
+    // The host's name is checked whenever the certificate is.
+    ("ssl_check_hostname", "true", Set(|it, _| it.skip_verify = it.skip_verify.or(Some(false)))),
+    ("ssl_check_hostname", ANY, Ignore),
+];
 
 /// What the URLs of one deployment say.
 #[derive(Default)]
@@ -31,40 +59,24 @@ impl RedisUrls {
         // Listeners are written `unix:PATH`, so that spelling is taken here too.
         let socket = text.strip_prefix("unix:").filter(|path| !path.starts_with("//"));
         let text = socket.map_or(text.to_owned(), |path| format!("unix://{path}"));
-        let url = Url::split(&text)?;
-        let (path, query) = url.rest.split_once('?').unwrap_or((url.rest, ""));
-        let (address, db) = match url.scheme.as_str() {
+        let Url { scheme, login, authority, path, query } = Url::split(&text)?;
+        let (address, db) = match scheme.as_str() {
             "" | "redis" | "rediss" | "valkey" | "valkeys" => {
-                (tcp_address(url.authority, sentinel)?, path.trim_matches('/'))
+                (tcp_address(authority, sentinel)?, path.trim_matches('/'))
             }
             "unix" | "redis+unix" | "redis+socket" | "redis-socket"
-                if !(url.authority.is_empty() && path.is_empty()) =>
+                if !(authority.is_empty() && path.is_empty()) =>
             {
-                let path = [url.authority, path].concat();
+                let path = [authority, path].concat();
                 (Address::Unix(folder.join(&*percent_decode_str(&path).decode_utf8_lossy())), "")
             }
             _ => return Err("expected redis://HOST:PORT, rediss://HOST:PORT or unix://PATH".to_owned()),
         };
-        let mut parameters = Parameters::parse(query)?;
-        let db = parameters.take_value(&["db", "database"]).or((!db.is_empty()).then(|| db.to_owned()));
-        let db = db.map(|db| DbNumber::parse(&db)).transpose();
+        let (given, ignored) = parameters::read(query, &[PARAMETERS])?;
+        let tls = read_tls(&given, matches!(scheme.as_str(), "rediss" | "valkeys"), folder)?;
+        let db = given.db.or((!db.is_empty()).then(|| db.to_owned())).map(DbNumber::try_from).transpose();
         let db = db.map_err(|expected| format!("the URL's database must be {expected}"))?.map(|db| db.0);
-        let login = parameters.take_login().or(url.login);
-        let tls = take_tls(&mut parameters, matches!(url.scheme.as_str(), "rediss" | "valkeys"), folder)?;
-
-        let unverified =
-            tls.as_ref().is_some_and(|tls| !tls.verify).then(|| format!("as the URL asks, {UNVERIFIED}"));
-        self.merge(address, tls, login, db)?;
-        Ok(unverified.into_iter().chain(parameters.ignore_rest()?).collect())
-    }
-
-    fn merge(
-        &mut self,
-        address: Address,
-        tls: Option<ClientTls>,
-        login: Login,
-        db: Option<u32>,
-    ) -> Result<(), String> {
+        let login = given.login.or(login);
         if !self.addresses.is_empty() && tls != self.tls {
             return Err("either every URL is rediss://, with the same TLS parameters, or none is".to_owned());
         }
@@ -76,7 +88,8 @@ impl RedisUrls {
         }
         self.addresses.push(address);
         (self.tls, self.login, self.db) = (tls, login.or(self.login.clone()), db.or(self.db));
-        Ok(())
+        let unverified = (given.skip_verify == Some(true)).then(|| format!("as the URL asks, {UNVERIFIED}"));
+        Ok(unverified.into_iter().chain(ignored).collect())
     }
 }
 
@@ -90,23 +103,21 @@ pub fn combine_tls(first: ClientTls, second: ClientTls) -> Result<ClientTls, Str
     };
     if tls.ca_file.is_some() && !tls.verify {
         return Err(
-            "a CA is named, and yet the certificate is not to be checked; remove one or the other".to_owned()
+            "a CA is named, and yet the certificate is not to be checked; remove one or the other".into()
         );
     }
     Ok(tls)
 }
 
-fn refuse_other_notations(text: &str) -> Result<(), String> {
+fn refuse_other_notations(text: &str) -> Result<(), &'static str> {
     match text.split_once("://") {
         None if text.contains(',') && text.contains('=') => Err(
             "this is a .NET connection string, as Azure shows it; write `HOST:6380,password=KEY,ssl=True` as \
-             rediss://HOST:6380, with the key in `password`"
-                .to_owned(),
+             rediss://HOST:6380, with the key in `password`",
         ),
         Some((scheme, _)) if scheme.to_lowercase().contains("sentinel") => Err(
             "write the Sentinels as url = [\"redis://a:26379\", \"redis://b:26379\"], and the primary's name as \
-             sentinel_master = \"mymaster\""
-                .to_owned(),
+             sentinel_master = \"mymaster\"",
         ),
         _ => Ok(()),
     }
@@ -123,33 +134,17 @@ fn tcp_address(authority: &str, sentinel: bool) -> Result<Address, String> {
     }
 }
 
-fn take_tls(
-    parameters: &mut Parameters,
-    by_scheme: bool,
-    folder: &Path,
-) -> Result<Option<ClientTls>, String> {
-    if parameters.take_flag(&["ssl", "tls"])? != Some(true) && !by_scheme {
-        let unused = parameters.take_all(|parameter| parameter.name.starts_with("ssl_")).pop();
-        return unused
-            .map_or(Ok(None), |it| Err(format!("the URL's parameter `{}` needs rediss://", it.name)));
+fn read_tls(given: &Parameters, by_scheme: bool, folder: &Path) -> Result<Option<ClientTls>, &'static str> {
+    let [ca_file, cert, key] =
+        [&given.ca, &given.cert, &given.key].map(|path| Some(folder.join(path.as_ref()?)));
+    if key.is_some() && cert.is_none() {
+        return Err("the URL's parameter `ssl_keyfile` needs `ssl_certfile`");
     }
-    let mut verify = parameters.take_flag(&["skip_verify"])? != Some(true);
-    // redis-py's name, and Lettuce's.
-    if let Some(parameter) = parameters.take(&["ssl_cert_reqs", "verifyPeer"]) {
-        match squash(&parameter.value).trim_start_matches("cert") {
-            "none" => verify = false,
-            "required" | "optional" | "ca" | "full" => {}
-            _ => return Err(parameter.expected("`required` or `none`")),
-        }
+    if !given.tls && !by_scheme {
+        let has_details = ca_file.is_some() || cert.is_some() || given.skip_verify.is_some();
+        return if has_details { Err("a URL with parameters of TLS needs rediss://") } else { Ok(None) };
     }
-    // The host's name is checked whenever the certificate is.
-    parameters.take_all(|it| it.name == "ssl_check_hostname" && boolean(&it.value) == Some(true));
-    let mut file = |name: &str| -> Option<PathBuf> { Some(folder.join(parameters.take_value(&[name])?)) };
-    let ca_file = file("ssl_ca_certs");
-    let identity = match (file("ssl_certfile"), file("ssl_keyfile")) {
-        (None, Some(_)) => return Err("the URL's parameter `ssl_keyfile` needs `ssl_certfile`".to_owned()),
-        // As in Python, the certificate's file may hold its key too.
-        (cert, key) => cert.map(|cert| (cert.clone(), key.unwrap_or(cert))),
-    };
-    Ok(Some(ClientTls { ca_file, identity, server_name: None, verify }))
+    // As in Python, the certificate's file may hold its key too.
+    let identity = cert.map(|cert| (cert.clone(), key.unwrap_or(cert)));
+    Ok(Some(ClientTls { ca_file, identity, server_name: None, verify: given.skip_verify != Some(true) }))
 }

@@ -1,50 +1,48 @@
-//! The top level of the file, `[admin]`, `[tls]`, `[limits]`, `[near_cache]` and `[log]`.
+//! The top level of the file, `[admin]`, `[limits]`, `[near_cache]` and `[log]`.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
 use tracing::Level;
 
-use super::context::Context;
-use super::fault::{Fault, Located};
 use super::keys::{self, LogFormat, LogLevel, Root};
-use super::setting::{Section, Setting};
+use super::place::{At, Place};
 use super::url::host_and_port;
-use crate::config::{Address, Limits, Listen, ListenerTls, Log, Redis, Server};
+use super::{Result, tls};
+use crate::config::{Address, Limits, Listen, Log, Redis, Server};
 
 /// The parser of requests keeps 32-bit offsets.
 const MAX_REQUEST_SIZE: usize = 4095 << 20;
 
-pub fn read(root: &Root, context: &Context) -> Result<Server, Fault> {
+pub fn read(root: &Root, place: Place) -> Result<Server> {
     let mut listen = Vec::new();
-    for value in root.listen.items() {
-        add_listener(&mut listen, value, context.environment.folder()).map_err(|cause| value.fault(cause))?;
+    place.key("listen").expect(!root.listen.is_empty(), "at least one address")?;
+    for (index, text) in root.listen.iter().enumerate() {
+        add_listener(&mut listen, text, place.environment().folder()).at(place.key("listen").item(index))?;
     }
-    if listen.is_empty() {
-        return Err(root.listen.fault("`listen` needs at least one address"));
-    }
+    let admin = root.admin.as_ref().map(|admin| read_admin(&admin.listen, &listen));
     Ok(Server {
-        admin: root.admin.as_ref().map(|admin| read_admin(admin, &listen)).transpose()?,
+        admin: admin.transpose().at(place.key("admin").key("listen"))?,
         listen,
         workers: root.workers.0 as usize,
-        tls: root.tls.as_ref().map(|tls| read_tls(tls, context)).transpose()?,
-        allow_unprotected: *root.allow_unprotected,
-        announce: root.announce.as_ref().map(read_announce).transpose()?,
+        tls: root.tls.as_ref().map(|keys| tls::read_listener(keys, place.key("tls"))).transpose()?,
+        allow_unprotected: root.allow_unprotected,
+        announce: root.announce.as_deref().map(read_announce).transpose().at(place.key("announce"))?,
         drain_timeout: root.drain_timeout.0,
         near_cache_size: root.near_cache.max_size.0 as u64,
-        limits: read_limits(&root.limits, context)?,
+        limits: read_limits(&root.limits, place.key("limits"))?,
     })
 }
 
 pub fn read_log(log: &keys::Log) -> Log {
-    let level = match *log.level {
+    let level = match log.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Trace => Level::TRACE,
     };
-    Log { json: *log.format == LogFormat::Json, level, keys: *log.keys }
+    Log { json: log.format == LogFormat::Json, level, keys: log.keys }
 }
 
 pub fn add_listener(listeners: &mut Vec<Listen>, text: &str, folder: &Path) -> Result<(), String> {
@@ -94,48 +92,31 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("`{host}` has no address"))
 }
 
-fn read_admin(admin: &Section<keys::Admin>, listeners: &[Listen]) -> Result<SocketAddr, Fault> {
-    if admin.listen.contains('/') {
-        return Err(admin.listen.expected("host:port, as in 127.0.0.1:9380"));
+fn read_admin(text: &str, listeners: &[Listen]) -> Result<SocketAddr, String> {
+    if text.contains('/') {
+        return Err("expected host:port, as in 127.0.0.1:9380".to_owned());
     }
-    let fault =
-        |cause| if admin.listen.is_written() { admin.listen.fault(cause) } else { admin.fault(cause) };
-    let address = socket_address(&admin.listen).map_err(fault)?;
-    check_free(listeners, &Listen::Tcp(address)).map_err(fault)?;
-    Ok(address)
+    let address = socket_address(text)?;
+    check_free(listeners, &Listen::Tcp(address)).map(|()| address)
 }
 
-fn read_announce(value: &Setting<String>) -> Result<(String, u16), Fault> {
-    match host_and_port(value).map_err(|cause| value.fault(cause))? {
+fn read_announce(text: &str) -> Result<(String, u16), String> {
+    match host_and_port(text)? {
         (host, Some(port @ 1..)) => Ok((host.to_owned(), port)),
-        _ => Err(value.expected("host:port, with a port that clients can dial")),
+        _ => Err("`announce` must be host:port, with a port that clients can dial".to_owned()),
     }
 }
 
-fn read_tls(tls: &keys::ListenerTls, context: &Context) -> Result<ListenerTls, Fault> {
-    Ok(ListenerTls {
-        cert_file: context.file(&tls.cert_file)?,
-        key_file: context.file(&tls.key_file)?,
-        client_ca_file: context.optional_file(&tls.client_ca_file)?,
-    })
-}
-
-fn read_limits(limits: &keys::Limits, context: &Context) -> Result<Limits, Fault> {
-    let (bulk, max_request_size) = (&limits.max_bulk_size, limits.max_request_size.0);
-    if bulk.is_written() && bulk.0 > max_request_size {
-        return Err(bulk.expected("no more than `max_request_size`"));
+fn read_limits(limits: &keys::Limits, place: Place) -> Result<Limits> {
+    if limits.max_bulk_size.0 > limits.max_request_size.0 {
+        place.forbid(&["max_bulk_size"], "must be no more than `max_request_size`")?;
     }
-    if max_request_size > MAX_REQUEST_SIZE {
-        context.warn(
-            limits
-                .max_request_size
-                .fault(format!("no request can be longer than {}MiB", MAX_REQUEST_SIZE >> 20)),
-        );
-    }
-    let max_request_size = max_request_size.min(MAX_REQUEST_SIZE);
+    let too_long = format!("no request can be longer than {}MiB", MAX_REQUEST_SIZE >> 20);
+    place.key("max_request_size").warn_if(limits.max_request_size.0 > MAX_REQUEST_SIZE, too_long);
+    let max_request_size = limits.max_request_size.0.min(MAX_REQUEST_SIZE);
     Ok(Limits {
         max_clients: limits.max_clients.0 as usize,
-        max_bulk_size: bulk.0.min(max_request_size),
+        max_bulk_size: limits.max_bulk_size.0.min(max_request_size),
         max_request_size,
         max_backlog: limits.max_backlog.0,
     })

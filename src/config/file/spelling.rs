@@ -8,20 +8,19 @@ pub fn squash(name: &str) -> String {
     name.to_lowercase().replace(['_', '-', ' '], "")
 }
 
-/// Offers the choice that is most like `written`, or else all of them.
-pub fn suggestion(written: &str, choices: &[&str]) -> Option<String> {
-    let written = squash(written);
-    let likeness = |choice: &str| strsim::normalized_damerau_levenshtein(&written, &squash(choice));
-    let best = choices.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    Some(if likeness(best) >= ALIKE {
-        format!("did you mean `{best}`?")
-    } else {
-        format!("expected {}", one_of(choices))
-    })
+/// The end of a message that offers the choice that is most like `written`, or else all of them.
+pub fn suggestion<'a>(written: &str, choices: impl Iterator<Item = &'a str>) -> String {
+    let choices: Vec<_> = choices.collect();
+    let likeness = |choice: &str| strsim::normalized_damerau_levenshtein(&squash(written), &squash(choice));
+    match choices.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(best) if likeness(best) >= ALIKE => format!("; did you mean `{best}`?"),
+        Some(_) => format!("; expected {}", one_of(&choices)),
+        None => String::new(),
+    }
 }
 
-pub fn one_of(choices: &[impl AsRef<str>]) -> String {
-    let quoted: Vec<_> = choices.iter().map(|choice| format!("`{}`", choice.as_ref())).collect();
+pub fn one_of(choices: &[&str]) -> String {
+    let quoted: Vec<_> = choices.iter().map(|choice| format!("`{choice}`")).collect();
     match quoted.split_last() {
         Some((last, others)) if !others.is_empty() => format!("{} or {last}", others.join(", ")),
         _ => quoted.concat(),
@@ -34,4 +33,23 @@ pub fn boolean(word: &str) -> Option<bool> {
         "false" | "no" | "off" | "0" => Some(false),
         _ => None,
     }
+}
+
+/// The end of a message about a line that is not TOML. It names what editors and web pages put in a file unasked.
+pub fn syntax_hint(line: &str) -> &'static str {
+    let has = |signs: &str| line.contains(|c| signs.contains(c));
+    let hints = [
+        (has("\0"), "; the file seems to be UTF-16, so save it as UTF-8"),
+        (has("\r"), "; a line ends in a lone carriage return, so save the file with LF or CRLF line ends"),
+        (line.starts_with("```"), "; this line is a Markdown code fence, so remove it"),
+        (has("“”‘’„"), "; this line has curly quotes, and TOML needs straight ones"),
+        (line.contains(is_invisible), "; this line has an invisible character that is no plain space"),
+        (has("＝，＂［］"), "; this line has full-width punctuation, and TOML needs the ASCII forms"),
+        (has("\\"), "; a backslash begins an escape in \"…\", and stands for itself in '…'"),
+    ];
+    hints.into_iter().find(|(applies, _)| *applies).map_or("", |(_, hint)| hint)
+}
+
+fn is_invisible(c: char) -> bool {
+    !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
 }

@@ -2,6 +2,10 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::Result;
+use super::place::{At, Place};
+use super::scalar::Verbatim;
+
 /// Everything but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// A variable may hold `user:password`, or a password that is already encoded.
@@ -12,8 +16,9 @@ pub struct Url<'a> {
     pub scheme: String,
     pub login: Login,
     pub authority: &'a str,
-    /// The path and the query.
-    pub rest: &'a str,
+    pub path: &'a str,
+    /// Begins with its `?`, unless it is empty.
+    pub query: &'a str,
 }
 
 /// Decoded, and never empty.
@@ -24,6 +29,22 @@ pub struct Login {
 }
 
 impl Login {
+    /// The login in a section's own keys. `place` is that of the key that names the password's `file`.
+    pub fn read(
+        username: &Option<String>,
+        password: &Option<Verbatim>,
+        file: &Option<String>,
+        place: Place,
+    ) -> Result<Self> {
+        let password = match (password, file) {
+            (Some(_), Some(_)) => return Err(place.error("give the password or its file, not both")),
+            (None, Some(file)) => Some(place.environment().read_secret(file).at(place)?),
+            (password, None) => password.as_ref().map(|password| password.0.clone()),
+        };
+        place.expect(password.as_deref() != Some(""), "a file that is not empty")?;
+        Ok(Self { username: username.clone(), password })
+    }
+
     pub fn or(self, other: Self) -> Self {
         Self { username: self.username.or(other.username), password: self.password.or(other.password) }
     }
@@ -48,7 +69,8 @@ impl<'a> Url<'a> {
         };
         let (username, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
         let login = Login { username: decode(username)?, password: decode(password)? };
-        Ok(Self { scheme: scheme.to_lowercase(), login, authority, rest })
+        let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        Ok(Self { scheme: scheme.to_lowercase(), login, authority, path, query })
     }
 
     /// The URL with its credentials fully encoded.
@@ -60,7 +82,7 @@ impl<'a> Url<'a> {
             None if username.is_empty() => username,
             None => username + "@",
         };
-        format!("{}://{userinfo}{}{}", self.scheme, self.authority, self.rest)
+        format!("{}://{userinfo}{}{}{}", self.scheme, self.authority, self.path, self.query)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What good files mean.
 
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use super::*;
@@ -120,6 +122,16 @@ fn files_are_found_beside_the_configuration() {
             .contains(":1: the file is not UTF-8")
     );
     assert!(Config::load(&folder.path().join("none.toml")).unwrap_err().to_string().contains("none.toml"));
+}
+
+#[test]
+fn a_secret_can_come_from_a_pipe() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(b"s3\n").unwrap();
+    drop(writer);
+    let text = format!("redis.password = '${{file:/dev/fd/{}}}'", reader.as_raw_fd());
+    let redis = Config::parse(&text, Path::new("")).unwrap().config.redis;
+    assert_eq!(redis.credentials.unwrap().password.expose(), "s3");
 }
 
 #[test]

@@ -15,6 +15,12 @@ fn load(text: &str) -> Loaded {
     parse(text).unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// The database of a URL that gives no warning.
+#[track_caller]
+fn quiet(url: &str) -> Database {
+    config(&origin(url, "")).origins.remove(0).database.unwrap()
+}
+
 #[track_caller]
 fn database(url: &str, more: &str) -> Database {
     load(&origin(url, more)).config.origins.remove(0).database.unwrap()
@@ -51,13 +57,10 @@ fn a_database_url_gives_its_login_hosts_and_name() {
         ("postgres://?host=a,::1&port=1,2&dbname=d", ": a:1,[::1]:2 d"),
         ("postgres://a,b/d?port=7", ": a:7,b:7 d"),
         ("postgres://x:y@h/d?user=u&password=p", "u:p h:5432 d"),
+        ("postgres://h/d?user=Yes&password=-*", "Yes:-* h:5432 d"),
         ("postgres://h:7/d?hostaddr=10.0.0.1", ": 10.0.0.1:7 d"),
     ] {
-        assert_eq!(
-            summary(&config(&origin(url, "")).origins[0].database.clone().unwrap()),
-            expected,
-            "{url}"
-        );
+        assert_eq!(summary(&quiet(url)), expected, "{url}");
     }
     assert_eq!(
         summary(&database("jdbc:mysql://h/d?user=u&password=p", "password = '%41'")),
@@ -103,8 +106,7 @@ fn tls_is_at_least_as_strict_as_in_the_driver_that_the_url_was_written_for() {
         (postgres, "sslmode=require&sslrootcert=/ca.pem", VerifyCa),
         (postgres, "sslrootcert=system", VerifyFull),
     ] {
-        let origin = config(&origin(&format!("{base}?{query}"), "")).origins.remove(0);
-        assert_eq!(origin.database.unwrap().ssl_mode, mode, "{base}?{query}");
+        assert_eq!(quiet(&format!("{base}?{query}")).ssl_mode, mode, "{base}?{query}");
     }
     assert_eq!(database(postgres, "tls.ca_file = 'ca'").ssl_mode, VerifyFull);
     assert_eq!(database(postgres, "tls.verify = false").ssl_mode, Require);
@@ -127,9 +129,7 @@ fn certificates_come_from_the_url_or_from_keys() {
 
 #[test]
 fn postgres_parameters_that_have_a_meaning_are_applied() {
-    let with = |query: &str| {
-        config(&origin(&format!("postgres://h/d?{query}"), "")).origins.remove(0).database.unwrap()
-    };
+    let with = |query: &str| quiet(&format!("postgres://h/d?{query}"));
     let prisma = with("schema=My%22Shop&pgbouncer=true&connect_timeout=7");
     assert_eq!(prisma.schema.unwrap(), r#""My""Shop""#);
     assert_eq!((prisma.pooler, prisma.connect_timeout), (true, Some(Duration::from_secs(7))));
@@ -201,7 +201,7 @@ fn what_stays_refused_shows_the_right_spelling() {
         ("postgres://u:12/hunter2@h/d", "", "%2F"),
         ("postgres://a,b,c/d?port=1,2", "", "one for each"),
         ("postgres://h/d?password=a&hunter2", "", "%26"),
-        ("postgres://h/d?sslmode=hunter2", "", "`sslmode` must be disable, prefer"),
+        ("postgres://h/d?sslmode=hunter2", "", "`sslmode` must be `disable`, "),
         ("postgres://h/d?target_session_attrs=x", "", "`prefer-standby`"),
         ("postgres://h/d?sslnegotiation=direct", "", "needs sslmode=require"),
         ("postgres://h/d?sslkey=/k", "", "given together"),
@@ -209,7 +209,7 @@ fn what_stays_refused_shows_the_right_spelling() {
         ("postgres://h/d?sslcrl=/revoked", "", "`sslcrl` cannot be applied"),
         ("postgres://h/d?gssencmode=require", "", "`gssencmode` cannot be applied"),
         ("postgres://h/d?ssl_min_protocol_version=TLSv1.3", "", "cannot be applied"),
-        ("postgres://h/d?sslfactory=com.example.Mine", "", "sslmode=verify-full"),
+        ("postgres://h/d?sslfactory=com.example.Mine", "", "`sslfactory` must be"),
         ("jdbc:mysql://h/d?trustCertificateKeyStoreUrl=file:a.jks", "", "`tls.ca_file`"),
         ("postgres://h/d?sslmode=verify-full", "tls.verify = false", "contradict"),
         ("mysql://h/d?useSSL=false", "tls.verify = false", "contradict"),
@@ -226,6 +226,7 @@ fn what_stays_refused_shows_the_right_spelling() {
         ("url = 'redis://h/cache'", "database must be a whole number"),
         ("url = ['redis://a/1', 'redis://b/2']", "different databases"),
         ("url = 'redis://h?ssl_ca_certs=ca'", "needs rediss://"),
+        ("url = 'redis://h?ssl_check_hostname=true'", "needs rediss://"),
         ("url = 'rediss://h?ssl_ca_certs=missing'", "cannot read /etc/hg/missing"),
         ("url = 'rediss://h?ssl_cert_reqs=none'\ntls.ca_file = 'ca'", "a CA is named"),
         ("url = 'rediss://h?ssl_cert_reqs=none'\ntls.verify = true", "`verify` is true, and yet"),

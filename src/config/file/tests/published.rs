@@ -1,9 +1,10 @@
 //! Everything that the repository shows or ships about the file is true.
 
+use serde_json::Value;
 use toml::Table as Toml;
 
-use super::super::context::UNVERIFIED;
-use super::super::schema::Key;
+use super::super::schema::sections_with;
+use super::super::tls::UNVERIFIED;
 use super::*;
 
 fn repository() -> &'static Path {
@@ -51,9 +52,8 @@ fn complete(fragment: &str) -> String {
     if root.contains_key("origins") && root.contains_key("rules") {
         return fragment.to_owned();
     }
-    for (section, wrap) in [("rules", "rules = [{}]"), ("origins.NAME", "origins.example = {}")] {
-        let belongs =
-            |name: &str| Key::all().iter().any(|(home, key)| home.path() == section && key.name() == name);
+    for (section, wrap) in [("[[rules]]", "rules = [{}]"), ("[origins.NAME]", "origins.example = {}")] {
+        let belongs = |name: &str| sections_with(name).concat().contains(section);
         if root.keys().all(|name| belongs(name)) && !root.contains_key("tls") {
             root = wrap.replace("{}", &toml::Value::from(root).to_string()).parse().unwrap();
         }
@@ -144,25 +144,29 @@ fn every_shipped_file_is_valid_as_it_stands() {
     found.iter().for_each(|(path, text)| check(path, text));
 }
 
+/// The name of each key under `schema` that is not itself a section, with what the reference must give as its default.
+fn defaults(schema: &Value) -> Vec<(String, String)> {
+    let section = [schema, &schema["items"], &schema["additionalProperties"]];
+    let Some(section) = section.into_iter().find(|it| it["properties"].is_object()) else { return vec![] };
+    let is_required = |name: &str| section["required"].as_array().is_some_and(|it| it.contains(&name.into()));
+    let keys = section["properties"].as_object().unwrap().iter();
+    keys.flat_map(|(name, key)| match (defaults(key), key["default"].get(0).unwrap_or(&key["default"])) {
+        (inner, _) if !inner.is_empty() => inner,
+        (_, Value::Null) => vec![(name.clone(), if is_required(name) { "required" } else { "" }.into())],
+        (_, value) => vec![(name.clone(), format!("`{value}`").replace(".0`", "`"))],
+    })
+    .collect()
+}
+
 #[test]
 fn the_reference_has_every_key_with_its_default() {
     let reference = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
-    for (_, key) in Key::all().into_iter().filter(|(_, key)| !key.item().takes("object")) {
-        let default = match key.default() {
-            Some(value) => format!("`{value}`").replace('"', "").replace(".0`", "`"),
-            None if key.is_required() => "required".to_owned(),
-            None => String::new(),
-        };
-        let names = |cell: &str| {
-            cell.contains(&format!("`{}`", key.name())) || cell.contains(&format!(".{}`", key.name()))
-        };
-        let mut rows =
-            reference.lines().map(|line| line.split('|').collect::<Vec<_>>()).filter(|row| row.len() > 3);
-        assert!(
-            rows.any(|row| names(row[1]) && row[2].replace('"', "").contains(&default)),
-            "{}",
-            key.path()
-        );
+    let rows: Vec<Vec<_>> = reference.lines().map(|line| line.split('|').collect()).collect();
+    let keys = defaults(&json_schema().parse().unwrap());
+    assert!(keys.len() > 90, "only {} keys were found", keys.len());
+    for (name, default) in keys {
+        let names = |cell: &str| cell.replace('.', "`").contains(&format!("`{name}`"));
+        assert!(rows.iter().any(|row| row.len() > 3 && names(row[1]) && row[2].contains(&default)), "{name}");
     }
 }
 

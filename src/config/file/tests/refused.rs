@@ -7,17 +7,9 @@ use super::*;
 
 #[test]
 fn an_error_shows_the_file_the_line_and_what_was_expected() {
-    let expected = r#"`strategy` must be `mutex` or `logical`
-  --> /etc/hg/herdgate.toml:10:12
-   |
-10 | strategy = "logicl"
-   |            ^^^^^^^^
-   |
-   = help: did you mean `logical`?"#;
-    assert_eq!(
-        error(&format!("\u{feff}{HTTP}strategy = \"logicl\" # old\n").replace('\n', "\r\n")),
-        expected
-    );
+    let windows = format!("\u{feff}{HTTP}strategy = 'logicl' # old\n").replace('\n', "\r\n");
+    let expected = "/etc/hg/herdgate.toml:10: `strategy` is \"logicl\", but must be `mutex` or `logical`";
+    assert_eq!(error(&windows), expected);
 }
 
 #[test]
@@ -25,14 +17,13 @@ fn syntax() {
     refuses(
         HTTP,
         &[
-            ("ttl = 30m", "9 | ttl = 30m"),
-            ("ttl = 30m", "need quotes"),
-            ("ttl = \"30m", "9 | ttl = \"30m"),
+            ("ttl = 30m", ":9: invalid TOML: string values must be quoted"),
+            ("ttl = \"30m", ":9: invalid TOML"),
             ("ttl = “30m”", "curly quotes"),
-            ("ttl =\u{a0}\"30m\"", "U+00A0"),
+            ("ttl =\u{a0}\"30m\"", "invisible character"),
             ("ttl ＝ \"30m\"", "full-width"),
             (r#"path = "C:\shops""#, "backslash"),
-            ("db = 1\ndb = 2", "duplicate key"),
+            ("db = 1\ndb = 2", ":11: invalid TOML: duplicate key"),
         ],
     );
     assert!(error(&format!("```toml\n{HTTP}```\n")).contains("Markdown code fence"));
@@ -42,30 +33,24 @@ fn syntax() {
 
 #[test]
 fn structure() {
-    refuses(
-        HTTP,
-        &[
-            ("tll = 1", "did you mean `ttl`?"),
-            ("staleFor = 1", "did you mean `stale_for`?"),
-            ("zzz = 1", "expected `name`, `pattern`,"),
-            ("workers = 2", "belongs at the top of the file"),
-            ("timeout = 2", "belongs in `[origins.NAME]`"),
-            ("ttl = [1]", "takes a single value"),
-            ("json = 'camelCase'", "expected a section headed `[rules.json]`"),
-        ],
-    );
-    assert!(
-        error(&HTTP.replace("ttl = \"30m\"", ""))
-            .contains("`ttl` is missing in `[[rules]]`\n --> /etc/hg/herdgate.toml:4:")
-    );
-    assert!(error("[[redis]]\nurl = 'redis://h'").contains("expected a section headed `[redis]`"));
-    assert!(error("log = ['json']").contains("expected a section headed `[log]`"));
-    assert!(error(&HTTP.replace("[[rules]]", "[rules]")).contains("double brackets"));
-    assert!(error(&HTTP.replace("[[rules]]", "[[rule]]")).contains("did you mean `rules`?"));
-    assert!(error(&HTTP.replace("[origins.api]", "[origins]")).contains("headed `[origins.NAME]`"));
-    assert!(
-        error(&format!("{HTTP}{}", &HTTP[HTTP.find("[[").unwrap()..])).contains("two rules are named `shop`")
-    );
+    for (old, new, cause) in [
+        ("ttl", "tll", ":9: `tll` is an unknown key; did you mean `ttl`?"),
+        ("ttl", "staleFor", "did you mean `stale_for`?"),
+        ("ttl", "zzz", "expected `name`, `pattern`,"),
+        ("ttl", "workers", "belongs at the top of the file"),
+        ("ttl", "timeout", "belongs in `[origins.NAME]`"),
+        ("ttl", "#", ":4: `ttl` is missing"),
+        ("ttl", "json", ":9: `json` must be a table"),
+        ("\"30m\"", "[1]", ":9: `ttl` must be a single value"),
+        ("path", "#", ":4: `path` is missing"),
+        ("[origins.api]", "[[redis]]", ":1: `redis` must be a table"),
+        ("[origins.api]", "[origins]", "such as `[origins.NAME]`"),
+        ("[[rules]]", "[rules]", "double brackets"),
+        ("[[rules]]", "[[rule]]", ":4: `rule` is an unknown key; did you mean `rules`?"),
+        ("\n\n", "\n[[rules]]\nname='shop'\npattern='a'\nfilled_by='client'\n", ":8: two rules are named"),
+    ] {
+        refuses(&HTTP.replace(old, new), &[("", cause)]);
+    }
 }
 
 #[test]
@@ -83,7 +68,7 @@ fn values() {
             ("ttl = 9223372036854775807", "at most 100 years"),
             ("ttl = '99999999999999999999999h'", "at most 100 years"),
             ("ttl = '${EMPTY}'", "`ttl` is empty"),
-            ("ttl = '${NESTED}'", "once its variables are expanded"),
+            ("ttl = '${NESTED}'", "`ttl` must expand to a duration"),
             ("ttl = '${UNSET}'", "`UNSET` is not set"),
             ("ttl = '${N'", "expected `${NAME}`"),
             ("ttl = '${file:missing}'", "cannot read /etc/hg/missing"),
@@ -119,7 +104,6 @@ fn rules() {
             ("json_pointer = 'data.id'", "a JSON Pointer"),
         ],
     );
-    assert!(error(&HTTP.replace("path =", "#")).contains("`path` is missing"));
     refuses(
         SQL,
         &[
@@ -204,11 +188,11 @@ fn redis_and_listeners() {
             ("listen = ':6380'", "no host"),
             ("listen = '127.0.0.1'", "no port"),
             ("listen = '/run/h.sock'", "unix:PATH"),
-            ("listen = [7000, '127.0.0.1:7000']", "twice"),
+            ("listen = [\n7000,\n'127.0.0.1:7000',\n]", ":3: 127.0.0.1:7000 is listened on twice"),
             ("admin.listen = 6380", "twice"),
             ("announce = 'h'", "with a port"),
             ("workers = 0", "from 1 to 1024"),
-            ("tls.cert_file = 'c'", "`key_file` is missing in `[tls]`"),
+            ("tls.cert_file = 'c'", ":1: `tls` needs `key_file`"),
             ("limits.max_bulk_size = '2GiB'", "no more than `max_request_size`"),
             ("near_cache.max_size = 0", "more than zero"),
         ],
@@ -238,7 +222,7 @@ proptest! {
             text.splice(at..text.len().min(at + removed), inserted.chars());
         }
         if let Err(error) = parse(&String::from_iter(text)) {
-            prop_assert!(error.to_string().contains("--> /etc/hg/herdgate.toml:"), "{error}");
+            prop_assert!(error.to_string().starts_with("/etc/hg/herdgate.toml:"), "{error}");
         }
     }
 }

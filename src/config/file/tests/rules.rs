@@ -73,13 +73,13 @@ fn a_key_of_the_other_kind_of_rule_is_refused_with_the_reason() {
     ] {
         for line in lines.lines() {
             let (key, error) = (line.split(' ').next().unwrap(), error(&with(CLIENT, line)));
-            let message = format!("`{key}` does not apply to a rule that the client fills: {reason}");
-            assert!(error.starts_with(&message) && error.contains(&format!("11 | {line}")), "{error}");
+            let message = format!(":11: `{key}` does not apply to a rule that the client fills: {reason}");
+            assert!(error.contains(&message), "{error}");
         }
     }
     refuses(
         CLIENT,
-        &[("fill_timeout = 0", "longer than zero"), ("filled_by = 'clients'", "did you mean `client`?")],
+        &[("fill_timeout = 0", "longer than zero"), ("filled_by = 'clients'", "`loader` or `client`")],
     );
     refuses(SQL, &[("fill_timeout = 1", "only to a rule with filled_by = \"client\"")]);
     assert!(error(&CLIENT.replace("filled_by", "#")).contains("filled_by = \"client\""));
@@ -113,17 +113,17 @@ fn each_form_of_invalidate_reaches_the_model() {
 fn mistakes_in_invalidate() {
     for (entry, cause) in [
         ("columns = { idd = 'id' }", "did you mean `id`?"),
-        ("columns = { shop_id = 'id' }", "the capture comes first and its column second; expected `id`"),
+        ("columns = { shop_id = 'id' }", "the capture comes first and its column second"),
         ("columns = {}", "names no capture"),
         ("columns = { id = '' }", "`id` is empty"),
-        ("columns = ['id']", "as in `columns = { id = \"id\" }`"),
+        ("columns = ['id']", "must be a table: `{ key = value }`"),
         ("colums = {}", "did you mean `columns`?"),
         ("columns = { id = 'id' }, query = 'SELECT 1'", "cannot be used with `query`"),
         ("params = ['id']", "`params` needs `query`"),
         ("query = 'SELECT ?'", "1 placeholder but `params` names 0 columns"),
         ("query = 'SELECT $1', params = ['id']", "placeholder is `?`"),
         ("query = 'SELECT 1; SELECT 2'", "a single statement"),
-        ("origin = 'bd'", "the name of an origin"),
+        ("origin = 'bd'", "the name of an `[origins.NAME]`"),
     ] {
         refuses(SQL, &[(&format!("invalidate = [{{ table = 't', {entry} }}]"), cause)]);
     }
@@ -131,9 +131,9 @@ fn mistakes_in_invalidate() {
     refuses(
         SQL,
         &[
-            ("invalidate = [{}]", "`table` is missing in `[[rules.invalidate]]`"),
-            ("invalidate = ['shop']", "expected a list of tables"),
-            ("invalidate = { table = 'shop' }", "expected a list of tables"),
+            ("invalidate = [{}]", ":10: `invalidate` needs `table`"),
+            ("invalidate = ['shop']", "must be a table"),
+            ("invalidate = { table = 'shop' }", "must be a list"),
             (&format!("url = 'sqlite://a.db'\n{entry}"), "the SQLite origin `db` has none"),
         ],
     );
