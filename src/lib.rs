@@ -16,6 +16,7 @@ mod simulation;
 mod telemetry;
 mod topology;
 mod upstream;
+mod verify;
 mod worker;
 
 #[doc(hidden)]

@@ -23,5 +23,5 @@ pub use db::{DbError, Rows, mysql, postgres};
 pub use error::{LoadError, SetupError};
 pub use loader::Loader;
 pub use reservation::Reservation;
-pub use sql::MAX_BATCH;
+pub use sql::{MAX_BATCH, camel_case, epoch_millis};
 pub use urgency::Urgency;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const ORDER: [&str; 16] = [
+const ORDER: [&str; 17] = [
     "resp",
     "command",
     "config",
@@ -14,6 +14,7 @@ const ORDER: [&str; 16] = [
     "near",
     "cache",
     "purge",
+    "verify",
     "changes",
     "session",
     "worker",

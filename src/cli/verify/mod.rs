@@ -1,31 +1,23 @@
 //! `herdgate verify`: would a rule's loader store what the application stores today? It writes nothing.
 
-mod compare;
-mod difference;
-mod encoding;
+mod advice;
 mod summary;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bb8_redis::redis;
-use bytes::Bytes;
 use parking_lot::Mutex;
 
-use self::compare::compare;
-use self::difference::Difference;
 use self::summary::{Outcome, Summary};
 use super::output::{note, print};
 use super::progress::StatusLine;
 use super::throttle::{self, Throttle};
 use super::{ConfigFile, Failure, ScanRate, block_on, connect, find_rule, running_rule, start_cache};
-use crate::cache::{Rule, epoch_millis};
 use crate::origin::Urgency;
 use crate::purge::{Scan, Selection};
 use crate::telemetry::Metrics;
-use crate::topology::{Topology, slot_of};
-use crate::upstream::Purpose;
+use crate::verify::{Verifier, VerifyError};
 
 /// An application commits a change and then updates its cache. A second look this much later finds both done.
 const SECOND_LOOK_AFTER: Duration = Duration::from_millis(200);
@@ -62,7 +54,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let topology = connect(&config.redis, &metrics).await?;
         let cache = start_cache(&config, &topology, &metrics).await?;
         let (rules, selection) = (cache.rules(), Selection::whole(running_rule(&cache, &rule.name)));
-        let verifier = Arc::new(Verifier { topology: topology.clone(), rule: selection.rule().clone() });
+        let verifier =
+            Arc::new(Verifier::new(topology.clone(), selection.rule().clone(), Urgency::waiting()));
         let mut throttle = Throttle::new(&config.origins[origin], throttle::batches(rule), &metrics);
         let summary = Arc::new(Mutex::new(Summary::default()));
         // SCAN goes by the keys' hashes, and the primaries take turns, so the first keys are a fair sample.
@@ -77,14 +70,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
             {
                 for key in page.into_iter().filter(|key| selection.contains(&rules, key)).take(wanted) {
                     wanted -= 1;
-                    let (place, verifier, summary) =
-                        (throttle.enter().await, verifier.clone(), summary.clone());
+                    let (place, rule) = (throttle.enter().await, selection.rule().clone());
+                    let (verifier, summary) = (verifier.clone(), summary.clone());
                     tokio::spawn(async move {
-                        let outcome = verifier
-                            .verify(&key)
+                        let outcome = verify(&verifier, &key)
                             .await
                             .unwrap_or_else(|cause| Outcome::Failed(cause.to_string()));
-                        summary.lock().record(&key, outcome);
+                        summary.lock().record(&rule.config, &key, outcome);
                         drop(place);
                     });
                 }
@@ -106,41 +98,16 @@ pub fn run(args: Args) -> Result<(), Failure> {
     })
 }
 
-struct Verifier {
-    topology: Arc<Topology>,
-    rule: Arc<Rule>,
-}
-
-impl Verifier {
-    /// A difference counts only if it is still there at a second look, and the key was not written in between.
-    async fn verify(&self, key: &[u8]) -> Result<Outcome, Failure> {
-        let Some(stored) = self.read(key).await? else { return Ok(Outcome::Changed) };
-        let first = self.differences(key, &stored).await?;
-        if first.is_empty() {
-            return Ok(Outcome::Same);
-        }
-        tokio::time::sleep(SECOND_LOOK_AFTER).await;
-        let mut lasting = self.differences(key, &stored).await?;
-        lasting.retain(|difference| first.iter().any(|earlier| earlier.place == difference.place));
-        let is_unchanged = self.read(key).await?.is_some_and(|now| now == stored);
-        Ok(if is_unchanged && !lasting.is_empty() { Outcome::Different(lasting) } else { Outcome::Changed })
+/// A difference counts only if it is still there at a second look, and the key was not written in between.
+async fn verify(verifier: &Verifier, key: &[u8]) -> Result<Outcome, VerifyError> {
+    let Some(stored) = verifier.read(key).await? else { return Ok(Outcome::Changed) };
+    let first = verifier.differences(key, &stored).await?;
+    if first.is_empty() {
+        return Ok(Outcome::Same);
     }
-
-    async fn read(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
-        let command = redis::cmd("GET").arg(key).take();
-        Ok(self.topology.run(Purpose::Scan, self.rule.config.db, slot_of(key), &command).await?)
-    }
-
-    async fn differences(&self, key: &[u8], stored: &[u8]) -> Result<Vec<Difference>, Failure> {
-        let (policy, loader) =
-            (self.rule.policy(), self.rule.loader.as_ref().ok_or("the rule has no loader")?);
-        let loaded = match loader.load(key, &Urgency::waiting()).await? {
-            Some(value) => {
-                let stored = policy.stored(value, None, epoch_millis(), 0.0);
-                Some(stored.ok_or("the loader's value is not text, so no envelope can hold it")?.bytes)
-            }
-            None => policy.absent_as_empty.then(Bytes::new),
-        };
-        Ok(compare(stored, loaded.as_deref(), policy.envelope))
-    }
+    tokio::time::sleep(SECOND_LOOK_AFTER).await;
+    let mut lasting = verifier.differences(key, &stored).await?;
+    lasting.retain(|difference| first.iter().any(|earlier| earlier.place == difference.place));
+    let is_unchanged = verifier.still_holds(key, &stored).await?;
+    Ok(if is_unchanged && !lasting.is_empty() { Outcome::Different(lasting) } else { Outcome::Changed })
 }

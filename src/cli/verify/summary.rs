@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fmt;
 
 use indicatif::HumanCount;
 
-use super::difference::{Difference, Kind, Place};
+use super::advice;
 use crate::cli::output::{count, excerpt};
+use crate::config::Rule;
+use crate::verify::{Difference, Kind, Place};
 
 /// An object whose field names are ids has a new field in every value. This bounds the memory and the report.
 const MOST_ROWS: usize = 100;
@@ -27,6 +30,7 @@ pub struct Summary {
     changed: usize,
     failed: usize,
     differences: Rows<Place>,
+    advice: Rows<String>,
     failures: Rows<String>,
 }
 
@@ -45,13 +49,18 @@ struct Row {
 }
 
 impl Summary {
-    pub fn record(&mut self, key: &[u8], outcome: Outcome) {
+    pub fn record(&mut self, rule: &Rule, key: &[u8], outcome: Outcome) {
         match outcome {
             Outcome::Same => self.same += 1,
             Outcome::Changed => self.changed += 1,
             Outcome::Different(differences) => {
                 self.different += 1;
+                for setting in advice::settings(rule, &differences) {
+                    self.advice.add(format!("try in the rule: {setting}"), key, None);
+                }
                 for Difference { place, stored, loaded } in differences {
+                    let [stored, loaded] =
+                        [stored, loaded].map(|it| it.map_or("nothing".into(), |it| excerpt(&it)));
                     self.differences.add(place, key, Some((stored, loaded)));
                 }
             }
@@ -76,7 +85,9 @@ impl Summary {
     }
 
     pub fn report(&self, show_values: bool) -> String {
-        let mut lines = [self.differences.lines(show_values), self.failures.lines(false)].concat();
+        let mut lines =
+            [self.differences.lines(show_values), self.advice.lines(false), self.failures.lines(false)]
+                .concat();
         if self.differences.rows.keys().any(|place| matches!(place.kind, Kind::Encoded(_))) {
             lines.push(
                 "The application stores these values in a form of its own, and could not read the loader's.\n\
@@ -104,7 +115,7 @@ impl<T> Default for Rows<T> {
     }
 }
 
-impl<T: Ord + std::fmt::Display> Rows<T> {
+impl<T: Ord + fmt::Display> Rows<T> {
     fn add(&mut self, finding: T, key: &[u8], values: Option<(String, String)>) {
         if self.rows.len() == MOST_ROWS && !self.rows.contains_key(&finding) {
             self.overflowed = true;
@@ -134,5 +145,30 @@ impl<T: Ord + std::fmt::Display> Rows<T> {
         }
         lines.extend(self.overflowed.then(|| format!("Only the first {MOST_ROWS} kinds are listed.")));
         lines
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.field.as_str() {
+            "" => f.write_str("the whole value: ")?,
+            field => write!(f, "{}: ", excerpt(field.as_bytes()))?,
+        }
+        match self.kind {
+            Kind::Encoded(encoding) => write!(f, "the stored one is {encoding}"),
+            Kind::NotAnEnvelope => {
+                f.write_str("the rule has format = \"envelope\", but the stored value is none")
+            }
+            Kind::UnexpectedEnvelope => {
+                f.write_str("stored in an envelope, but the rule lacks format = \"envelope\"")
+            }
+            Kind::MissingFromLoaded => f.write_str("missing from what the loader gives"),
+            Kind::MissingFromStored => f.write_str("missing from what is stored"),
+            Kind::Type { stored, loaded } => {
+                write!(f, "another type: {stored} is stored, the loader gives {loaded}")
+            }
+            Kind::Length => f.write_str("another number of items"),
+            Kind::Value => f.write_str("another value"),
+        }
     }
 }

@@ -14,5 +14,5 @@ mod table;
 
 pub use self::database::{Database, TextTable};
 pub use self::queries::{Answer, Queries};
-pub use self::render::Loaded;
+pub use self::render::{Loaded, camel_case, epoch_millis};
 pub use self::statement::MAX_BATCH;

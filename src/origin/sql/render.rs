@@ -111,7 +111,7 @@ fn quote(text: &str) -> String {
 }
 
 /// `type_id` and `TYPE_ID` become `typeId`, which itself stays as it is.
-fn camel_case(column: &str) -> String {
+pub fn camel_case(column: &str) -> String {
     let words = column.trim_start_matches('_');
     let mut name = column[..column.len() - words.len()].to_owned();
     for (at, word) in words.split('_').enumerate() {
@@ -125,7 +125,7 @@ fn camel_case(column: &str) -> String {
 /// `None` for what is no time, such as `infinity` or `0000-00-00`.
 ///
 /// Goes by civil time, because the common "never" of 9999-12-31 lies beyond what `jiff::Timestamp` holds.
-fn epoch_millis(text: &str, zone: &TimeZone) -> Option<i64> {
+pub fn epoch_millis(text: &str, zone: &TimeZone) -> Option<i64> {
     let pieces = Pieces::parse(text).ok()?;
     let civil = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
     let offset = pieces.to_numeric_offset().unwrap_or_else(|| {

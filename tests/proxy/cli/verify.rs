@@ -1,4 +1,5 @@
 use super::*;
+use crate::support::databases::{Database, Engine};
 
 const TEA: &str = r#"{"name":"Tea","price":11.5}"#;
 
@@ -84,4 +85,46 @@ fn only_the_sample_is_loaded_within_the_origins_limits_and_ctrl_c_stops_it() {
     eventually("it shows progress", || verify.log().contains("so far 0 keys"));
     verify.signal("INT");
     assert_eq!((verify.wait().code(), gate.caught()), (Some(130), 2));
+}
+
+#[test]
+fn the_settings_that_it_names_end_the_differences() {
+    let (redis, database) = (Redis::start(), Database::new(Engine::Postgres));
+    let query =
+        "SELECT 'Tea' AS shop_name, NULL AS note, timestamp '2024-02-29 08:00' AS opened WHERE $1 = 1";
+    let verify = |settings: &[&str]| {
+        let (url, settings) = (&database.url, settings.join("\n"));
+        let rule = format!(
+            "name = 'shop'\npattern = 'shop:<id:int>'\norigin = 'db'\nttl = '1h'\nquery = \"{query}\""
+        );
+        Desk::on(&redis, &format!("[origins.db]\nurl = '{url}'\n[[rules]]\n{rule}\n{settings}"))
+            .run("verify --rule shop")
+    };
+    let advice = |settings: &[&str]| -> Vec<String> {
+        let out = verify(settings).out;
+        let lines = out.lines().filter_map(|line| line.strip_prefix("try in the rule: ")?.split(',').next());
+        lines.map(str::to_owned).collect()
+    };
+    let (absent, zone) = (r#"absent = "empty""#, r#"json.time_zone = "+08:00""#);
+    let java = [
+        absent,
+        r#"json.names = "camelCase""#,
+        r#"json.nulls = "omit""#,
+        zone,
+        r#"json.times = "epoch_millis""#,
+    ];
+    redis.client().ok(["MSET", "shop:1", r#"{"shopName":"Tea","opened":1709164800000}"#, "shop:2", ""]);
+    assert_eq!(advice(&[]), java);
+    assert_eq!(
+        advice(&java.map(|it| if it == zone { "json.time_zone = 'Asia/Kolkata'" } else { it })),
+        [zone]
+    );
+    verify(&java).expect(0, &["2 the same"]);
+
+    redis.client().ok(["SET", "shop:1", r#"{"shop_name":"Tea","note":null,"opened":"2024-02-29T08:00:00"}"#]);
+    assert_eq!(
+        advice(&java),
+        [r#"json.names = "unchanged""#, r#"json.nulls = "keep""#, r#"json.times = "text""#]
+    );
+    verify(&[absent]).expect(0, &["2 the same"]);
 }
