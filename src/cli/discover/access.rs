@@ -25,12 +25,17 @@ pub struct Write {
     pub only_if_missing: bool,
     /// A hash, which is all that is kept of the value.
     pub value: u64,
+    /// Whether it adds to a collection, which may take a builder several commands. `value` then stands for one of the
+    /// fields or members that it adds, by which the same command of another builder is recognised.
+    pub is_part: bool,
 }
 
 pub enum Effect<'a> {
     OnKeys(Vec<(&'a [u8], Access)>),
     /// One database is emptied, or all of them.
     Flush(Option<u32>),
+    /// Whether the client is now in a transaction, or watches keys for one.
+    Transaction(bool),
 }
 
 impl<'a> Effect<'a> {
@@ -41,11 +46,33 @@ impl<'a> Effect<'a> {
         let first = |access| Some(Self::OnKeys(vec![(args.first()?, access)]));
         let expiry = |unit: &[u8]| expiry(unit, args.get(1)?, line.time);
         let write = |value: Option<&Vec<u8>>, expires, only_if_missing| {
-            Access::Write(Write { expires, only_if_missing, value: digest(value) })
+            Access::Write(Write { expires, only_if_missing, value: digest(value), is_part: false })
+        };
+        // The least is taken because builders may list a set's members or a hash's fields in any order.
+        let part = |skip, step| {
+            let value = digest(args.iter().skip(skip).step_by(step).min());
+            first(Access::Write(Write {
+                expires: Some(Duration::MAX),
+                only_if_missing: false,
+                value,
+                is_part: true,
+            }))
         };
         match &name[..] {
-            // A rule does not apply to the reads of a script.
-            b"GET" | b"MGET" if !line.is_from_script() => each(Access::Read),
+            b"GET" | b"MGET" => each(Access::Read),
+            b"HGET" | b"HMGET" | b"HGETALL" | b"LRANGE" | b"SMEMBERS" | b"ZRANGE" | b"JSON.GET" => {
+                first(Access::Read)
+            }
+            b"GETEX" => {
+                let touch =
+                    set_options(args.get(1..)?, line).0.filter(|_| args.len() > 1).map(Access::Expire);
+                Some(Self::OnKeys(
+                    [Access::Read].into_iter().chain(touch).map(|it| (&args[0][..], it)).collect(),
+                ))
+            }
+            b"HSET" | b"HMSET" | b"JSON.SET" => part(1, 2),
+            b"RPUSH" | b"LPUSH" | b"SADD" => part(1, 1),
+            b"ZADD" => part(2, 2),
             b"SET" => {
                 let (expires, only_if_missing) = set_options(args.get(2..).unwrap_or_default(), line);
                 first(write(args.get(1), expires, only_if_missing))
@@ -63,9 +90,12 @@ impl<'a> Effect<'a> {
             b"PEXPIREAT" => first(Access::Expire(expiry(b"PXAT")?)),
             b"DEL" | b"UNLINK" | b"GETDEL" => each(Access::Delete),
             b"INCR" | b"INCRBY" | b"INCRBYFLOAT" | b"DECR" | b"DECRBY" | b"APPEND" | b"SETRANGE"
-            | b"SETBIT" | b"GETSET" => first(Access::Modify),
+            | b"SETBIT" | b"GETSET" | b"HINCRBY" | b"ZINCRBY" | b"HDEL" | b"SREM" | b"ZREM" | b"LREM"
+            | b"LPOP" | b"RPOP" => first(Access::Modify),
             b"FLUSHDB" => Some(Self::Flush(Some(line.db))),
             b"FLUSHALL" => Some(Self::Flush(None)),
+            b"MULTI" | b"WATCH" => Some(Self::Transaction(true)),
+            b"EXEC" | b"DISCARD" | b"UNWATCH" | b"RESET" => Some(Self::Transaction(false)),
             _ => None,
         }
     }

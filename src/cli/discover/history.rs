@@ -17,52 +17,61 @@ const LEAST_SPREAD: Duration = Duration::from_secs(1);
 /// The reads that are remembered for one key, and so the largest herd that can be seen.
 const MOST_READS: usize = 4096;
 
-#[derive(Debug, PartialEq)]
 pub enum Observation {
-    /// The key was built this many times at once, and a build took so long on average.
-    Herd { builds: u32, build_time: Duration },
-    /// A value that was present was read and written again, or changed in place. That is a session or a counter.
-    Update,
-    /// Several clients each tried to set a token of their own, and one of them soon deleted it.
-    Lock,
+    Herd(Builds),
+    /// The key was used as no cache is. A value that was present was read and written again, or changed in place, as
+    /// a session or a counter is. Or several clients each tried to set a token and one soon deleted it, as with a lock.
+    OtherUse,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Builds {
+    pub count: u32,
+    /// Those whose read no rule can hold.
+    pub unprotected: u32,
+    pub total_time: Duration,
+}
+
+/// When a command came, and from whom.
+#[derive(Clone, Copy)]
+pub struct Sent {
+    pub time: Duration,
+    /// Identifies the connection.
+    pub client: u64,
+    /// In a transaction or a script, where no reader can be made to wait.
+    pub is_unprotected: bool,
 }
 
 #[derive(Default)]
 pub struct History {
     /// Those that no write has followed from yet, oldest first.
-    reads: VecDeque<Read>,
+    reads: VecDeque<Sent>,
     /// Until when the key is known to exist.
     present_until: Duration,
     herd: Option<Box<Herd>>,
 }
 
-struct Read {
-    time: Duration,
-    client: u64,
-}
-
 /// Writes that came together, and which more may join.
 struct Herd {
     /// The reads before the first write that no write has been paired with yet.
-    unpaired: VecDeque<Read>,
+    unpaired: VecDeque<Sent>,
     first: Write,
     first_time: Duration,
     last_time: Duration,
-    builds: u32,
-    total_build_time: Duration,
+    builds: Builds,
     /// Whether every write so far looks like an attempt to take a lock.
     sets_tokens: bool,
 }
 
 impl History {
-    /// `client` identifies the connection.
-    pub fn record(&mut self, access: Access, time: Duration, client: u64) -> Option<Observation> {
+    pub fn record(&mut self, access: Access, sent: Sent) -> Option<Observation> {
+        let Sent { time, client, .. } = sent;
         match access {
             Access::Read => {
                 if self.reads.len() == MOST_READS {
                     self.reads.pop_front();
                 }
-                self.reads.push_back(Read { time, client });
+                self.reads.push_back(sent);
                 None
             }
             Access::Write(write) => self.write(write, time, client),
@@ -74,15 +83,22 @@ impl History {
                 None
             }
             Access::Delete => {
-                self.present_until = time;
-                let herd = self.herd.take()?;
-                let is_release = herd.sets_tokens
-                    && herd.builds > 1
-                    && time <= herd.last_time.saturating_add(LONGEST_BUILD);
-                if is_release { Some(Observation::Lock) } else { herd.end() }
+                // A herd goes on, since each of its builders may delete the key before it writes.
+                self.present_until = self.present_until.min(time);
+                let is_release = |herd: &mut Box<Herd>| {
+                    herd.sets_tokens
+                        && herd.builds.count > 1
+                        && time.saturating_sub(herd.last_time) <= LONGEST_BUILD
+                };
+                self.herd.take_if(is_release).map(|_| Observation::OtherUse)
             }
-            Access::Modify => Some(Observation::Update),
+            Access::Modify => Some(Observation::OtherUse),
         }
+    }
+
+    /// Whether a build that was not the first of its herd ended at `time`.
+    pub fn was_built_again_at(&self, time: Duration) -> bool {
+        self.herd.as_ref().is_some_and(|herd| herd.builds.count > 1 && herd.last_time == time)
     }
 
     /// Ends the history, with the herd that was still open.
@@ -103,8 +119,8 @@ impl History {
         let herd = self
             .herd
             .as_ref()
-            .map_or(0, |herd| size_of::<Herd>() + herd.unpaired.capacity() * size_of::<Read>());
-        herd + self.reads.capacity() * size_of::<Read>()
+            .map_or(0, |herd| size_of::<Herd>() + herd.unpaired.capacity() * size_of::<Sent>());
+        herd + self.reads.capacity() * size_of::<Sent>()
     }
 
     fn write(&mut self, write: Write, time: Duration, client: u64) -> Option<Observation> {
@@ -121,7 +137,7 @@ impl History {
             // The other readers may be about to write their updates too.
             reads.remove(own_read);
             self.reads = reads;
-            return (!write.only_if_missing).then_some(Observation::Update);
+            return (!write.only_if_missing).then_some(Observation::OtherUse);
         }
         reads.retain(|read| read.time >= present_until && time.saturating_sub(read.time) <= LONGEST_BUILD);
         std::mem::replace(&mut self.herd, Herd::begin(reads, write, time).map(Box::new))?.end()
@@ -129,38 +145,51 @@ impl History {
 }
 
 impl Herd {
-    fn begin(mut misses: VecDeque<Read>, write: Write, time: Duration) -> Option<Self> {
+    fn begin(mut misses: VecDeque<Sent>, write: Write, time: Duration) -> Option<Self> {
         let miss = misses.pop_back().filter(|_| !misses.is_empty())?;
-        Some(Self {
-            unpaired: misses,
-            first: write,
-            first_time: time,
-            last_time: time,
-            builds: 1,
-            total_build_time: time.saturating_sub(miss.time),
-            sets_tokens: write.only_if_missing,
-        })
+        let (builds, sets_tokens) = (Builds::one(miss, time), write.only_if_missing);
+        Some(Self { unpaired: misses, first: write, first_time: time, last_time: time, builds, sets_tokens })
     }
 
-    /// Counts a write as one more build, if a read is left that can have caused it.
+    /// Whether a write belongs to this herd. It counts as one more build if a read is left that can have caused it.
     fn admit(&mut self, write: Write, time: Duration) -> bool {
+        let since_last = time.saturating_sub(self.last_time);
+        if write.is_part && write.value != self.first.value {
+            return since_last <= LEAST_SPREAD;
+        }
         // Builds that began together end together, give or take twice the time that the quickest one needed.
-        let spread = |miss: &Read| (self.first_time.saturating_sub(miss.time) * 2).max(LEAST_SPREAD);
-        let Some(miss) =
-            self.unpaired.pop_back_if(|miss| time.saturating_sub(self.last_time) <= spread(miss))
-        else {
+        let spread = |miss: &Sent| (self.first_time.saturating_sub(miss.time) * 2).max(LEAST_SPREAD);
+        let Some(miss) = self.unpaired.pop_back_if(|miss| since_last <= spread(miss)) else {
             self.unpaired = VecDeque::new();
             return false;
         };
         self.last_time = time;
-        self.builds += 1;
-        self.total_build_time = self.total_build_time.saturating_add(time.saturating_sub(miss.time));
+        self.builds.add(Builds::one(miss, time));
         self.sets_tokens &= write.only_if_missing && write.value != self.first.value;
         true
     }
 
     fn end(self) -> Option<Observation> {
-        let Self { builds, total_build_time, .. } = self;
-        (builds > 1).then(|| Observation::Herd { builds, build_time: total_build_time / builds })
+        (self.builds.count > 1).then_some(Observation::Herd(self.builds))
+    }
+}
+
+impl Builds {
+    fn one(miss: Sent, written: Duration) -> Self {
+        Self {
+            count: 1,
+            unprotected: miss.is_unprotected.into(),
+            total_time: written.saturating_sub(miss.time),
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.unprotected = self.unprotected.saturating_add(other.unprotected);
+        self.total_time = self.total_time.saturating_add(other.total_time);
+    }
+
+    pub fn average_time(&self) -> Duration {
+        self.total_time / self.count
     }
 }

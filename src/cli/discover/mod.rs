@@ -27,7 +27,7 @@ use self::source::Source;
 use self::tracker::Tracker;
 use super::output::{count, note, print};
 use super::progress::StatusLine;
-use super::{Failure, block_on, connect, load_config, warn_of};
+use super::{Failure, Interrupted, block_on, connect, load_config, warn_of};
 use crate::config::Config;
 use crate::telemetry::Metrics;
 
@@ -67,7 +67,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let analysis = RefCell::new(Analysis::new(&config));
         let work = async { timeout(time_limit, read_all(source, &analysis)).await.unwrap_or(Ok(())) };
         let status = || count(analysis.borrow().commands, "command");
-        let result = StatusLine::new().show_during(work, status).await;
+        let result = match StatusLine::new().show_during(work, status).await {
+            // A signal is the usual way to stop watching, but it leaves a file half read.
+            Err(cause) if cause.is::<Interrupted>() && args.from.is_none() => Ok(()),
+            result => result,
+        };
         // What was seen before a signal or a lost connection is still worth having.
         let analysis = analysis.into_inner();
         if result.is_ok() || analysis.commands > 0 {

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
-use humantime::format_duration;
 use indicatif::HumanCount;
 
 use super::findings::{Herds, Ranking};
 use super::shape::Shape;
-use crate::cli::output::{count, elapsed, excerpt, printable};
-use crate::config::{Config, Matcher, Pattern};
+use crate::cli::output::{count, elapsed, excerpt};
+use crate::config::{CaptureKind, Config, Matcher, Pattern};
 
 /// More patterns than this are not worth a rule each. They are counted.
 const MOST_ROWS: usize = 50;
-/// Even a quick build can be held up this long by a garbage collection or a cold connection.
-const SHORTEST_FILL_TIMEOUT_MS: u64 = 500;
-/// Jedis gives up after this long, which is sooner than any other common client.
-const SHORTEST_CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The default `fill_timeout`. No longer one is proposed, since Rails and MediaWiki give up on a reply after 1 s.
+const FILL_TIMEOUT: Duration = Duration::from_millis(800);
 /// The words of a pattern that make up its rule's name.
 const WORDS_IN_NAME: usize = 5;
 
@@ -43,6 +40,9 @@ impl Report {
             let shown = pattern.as_ref().map_or_else(|| shape.to_string(), Pattern::to_string);
             let remark = match (matcher.find(*db, &herds.example), pattern) {
                 (Some(index), _) => format!("; rule {} already matches it", config.rules[index].name),
+                _ if !herds.can_be_held() => {
+                    "; no rule, since no reader can wait inside MULTI, under WATCH or in a script".to_owned()
+                }
                 (None, None) => "; no rule, since a pattern needs text keys with a fixed word".to_owned(),
                 (None, Some(pattern)) => {
                     rules.push(rule(unused_name(shape, &mut names), &pattern, *db, herds));
@@ -50,17 +50,21 @@ impl Report {
                 }
             };
             lines.push(row([
-                HumanCount(herds.wasted()).to_string(),
-                HumanCount(herds.count).to_string(),
+                HumanCount(herds.wasted().into()).to_string(),
+                HumanCount(herds.count.into()).to_string(),
                 HumanCount(herds.largest.into()).to_string(),
-                elapsed(herds.average_build_time()),
+                elapsed(herds.builds.average_time()),
                 db.to_string(),
-                format!("{}  (such as {}{remark})", printable(shown.as_bytes()), excerpt(&herds.example)),
+                format!("{shown}  (such as {}{remark})", excerpt(&herds.example)),
             ]));
         }
+        let set_aside = ranking.set_aside.iter().take(MOST_ROWS);
+        lines.extend(
+            set_aside.map(|shape| format!("Left out: {shape}, used as a session, a counter or a lock.")),
+        );
         for (number, noun, which) in [
+            (ranking.set_aside.len().saturating_sub(MOST_ROWS), "other pattern", "of that kind"),
             (ranking.stampedes.len().saturating_sub(MOST_ROWS), "pattern", "with fewer wasted builds"),
-            (ranking.set_aside, "pattern", "whose keys are not used as a cache"),
             (ranking.uncounted_herds, "herd", "on keys of too many different shapes"),
         ] {
             lines.extend((number > 0).then(|| format!("Left out: {} {which}.", count(number, noun))));
@@ -75,33 +79,27 @@ fn row([wasted, herds, largest, build_time, db, pattern]: [String; 6]) -> String
 
 /// It names even database 0, since the file that it goes into may have another default.
 fn rule(name: String, pattern: &Pattern, db: u32, herds: &Herds) -> String {
-    let fill_timeout = fill_timeout(herds.slowest);
-    let caution = if fill_timeout >= SHORTEST_CLIENT_TIMEOUT {
-        "  # the Redis client's own time-out must be longer"
-    } else {
-        ""
-    };
+    let mut cautions = String::new();
+    if herds.builds.average_time() > FILL_TIMEOUT {
+        cautions += "# That is longer than the 800 ms that a reader waits, but a build is often quicker without its herd.\n\
+                     # If the status page says otherwise, raise fill_timeout, to less than the Redis client's time-out.\n";
+    }
+    if pattern.captures().iter().any(|capture| capture.kind == CaptureKind::Rest) {
+        cautions += "# Narrow the pattern if it also matches data that cannot be rebuilt, such as a cart.\n";
+    }
     format!(
-        "# {} wasted in {}; builds took up to {}.\n\
-         [[rules]]\n\
+        "# {} wasted in {}; a build took {}.\n\
+         {cautions}[[rules]]\n\
          name = {}\n\
          pattern = {}\n\
          db = {db}\n\
-         filled_by = \"client\"\n\
-         fill_timeout = \"{}\"{caution}",
+         filled_by = \"client\"",
         count(herds.wasted() as usize, "build"),
         count(herds.count as usize, "herd"),
-        elapsed(herds.slowest),
+        elapsed(herds.builds.average_time()),
         quoted(&name),
         quoted(&pattern.to_string()),
-        format_duration(fill_timeout),
     )
-}
-
-/// Twice the slowest build, rounded up to a figure that a person would write.
-fn fill_timeout(slowest: Duration) -> Duration {
-    let millis = (slowest.as_millis() as u64 * 2).max(SHORTEST_FILL_TIMEOUT_MS);
-    Duration::from_millis(millis.next_multiple_of(if millis > 1000 { 500 } else { 100 }))
 }
 
 /// As a string of the configuration file, in which `${` would begin a variable.

@@ -1,5 +1,6 @@
 //! What keys have in common once their numbers, UUIDs and hashes are taken out.
 
+use crate::cli::output::printable;
 use crate::config::{CaptureKind, Pattern, session_or_lock_words};
 
 /// An abbreviated digest has at least so many hexadecimal digits.
@@ -7,76 +8,77 @@ const SHORTEST_HEX: usize = 7;
 /// A run of letters and digits that is this long is a random token, unless it reads as words.
 const SHORTEST_TOKEN: usize = 16;
 
-/// The parts of a key between its colons.
+/// A key's printable text, in which a control character stands for each piece that varies.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Shape(Vec<Vec<Piece>>);
+pub struct Shape(String);
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Piece {
-    Literal(String),
-    Number,
-    Uuid,
-    Hash,
-    /// Any text, such as a slug or a user's name.
-    Name,
-}
+const INT: &str = "\u{1}";
+/// Digits that an `int` capture would not take, as in `007`, `2024-01-05` or the time `0.0713 1700000000`.
+const DIGITS: &str = "\u{2}";
+const UUID: &str = "\u{3}";
+const HASH: &str = "\u{4}";
+/// Any text between two colons, such as a slug or a user's name.
+const NAME: &str = "\u{5}";
+const REST: &str = "\u{6}";
 
 impl Shape {
     pub fn of(key: &[u8]) -> Self {
-        Self(String::from_utf8_lossy(key).split(':').map(pieces).collect())
+        let key = printable(key);
+        let (mut shape, mut rest) = (String::new(), &key[..]);
+        while !rest.is_empty() {
+            let (piece, length) = first_piece(rest);
+            let is_number = |text: &str| text.ends_with(INT) || text.ends_with(DIGITS);
+            if is_number(piece) && shape.strip_suffix(['.', ' ', '-']).is_some_and(is_number) {
+                shape.replace_range(shape.len() - 2.., DIGITS);
+            } else {
+                shape += piece;
+            }
+            rest = &rest[length..];
+        }
+        Self(shape)
     }
 
     pub fn is_named_as_no_cache(&self) -> bool {
-        self.words().any(|word| session_or_lock_words(word.as_bytes()).next().is_some())
+        session_or_lock_words(self.0.as_bytes()).next().is_some()
     }
 
     /// The runs of letters in its fixed text.
     pub fn words(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flat_map(|part| words(part))
+        self.0.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty())
     }
 
-    /// This shape with one part after another replaced by any text. The parts up to the first word always stay,
-    /// since a pattern without them would match the keys of everything else in Redis.
+    /// This shape with one part between colons after another replaced by any text. The parts up to the first word
+    /// always stay, since a pattern without them would match the keys of everything else in Redis.
     pub fn generalisations(&self) -> impl Iterator<Item = Self> {
-        let first_word = self.0.iter().position(|part| words(part).next().is_some()).unwrap_or(self.0.len());
-        (first_word + 1..self.0.len()).filter(|&index| !self.0[index].is_empty()).map(|index| {
-            let mut general = self.clone();
-            general.0[index] = vec![Piece::Name];
-            general
+        let parts: Vec<_> = self.0.split(':').collect();
+        let first_word = parts.iter().take_while(|part| !part.contains(char::is_alphabetic)).count();
+        (first_word + 1..parts.len()).filter_map(move |index| {
+            let mut general = parts.clone();
+            (!std::mem::replace(&mut general[index], NAME).is_empty()).then(|| Self(general.join(":")))
         })
     }
 
-    /// Whether this is `other`, or one of its generalisations.
+    /// The shape of all keys that begin as both of these do, if that beginning holds a whole word.
+    pub fn shared_start(&self, other: &Self) -> Option<Self> {
+        let same: String =
+            self.0.chars().zip(other.0.chars()).map_while(|(a, b)| (a == b).then_some(a)).collect();
+        let start = same.trim_end_matches(|c: char| !c.is_ascii_punctuation());
+        start.contains(char::is_alphabetic).then(|| Self(format!("{start}{REST}")))
+    }
+
+    /// Whether this is `other`, or came from it by `generalisations` or `shared_start`.
     pub fn covers(&self, other: &Self) -> bool {
-        let covers_part = |(own, other): (&Vec<Piece>, &Vec<Piece>)| {
-            own == other || (*own == [Piece::Name] && !other.is_empty())
-        };
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(covers_part)
+        self == other
+            || self.0.strip_suffix(REST).is_some_and(|start| other.0.starts_with(start))
+            || (self.0.contains(NAME) && other.generalisations().any(|general| general == *self))
     }
 
     /// The pattern of a rule for keys such as `example`, if one can match it and has a word to tell its keys by.
     pub fn pattern(&self, example: &[u8]) -> Option<Pattern> {
-        let exact = self.to_string();
         // For a key with more captures than a pattern may have, or with two that run into each other.
-        let loose = format!("{}<rest:rest>", escape(&self.fixed_start()));
-        let is_text = str::from_utf8(example).is_ok_and(|key| !key.contains(char::is_control));
-        let has_word = |literal: &Vec<u8>| String::from_utf8_lossy(literal).contains(char::is_alphabetic);
-        let mut patterns = [exact, loose].into_iter().filter_map(|source| Pattern::parse(&source).ok());
-        patterns
-            .find(|pattern| is_text && pattern.matches(example) && pattern.literals().iter().any(has_word))
-    }
-
-    /// The text before the first piece that varies.
-    fn fixed_start(&self) -> String {
-        let mut start = String::new();
-        for part in &self.0 {
-            for piece in part {
-                let Piece::Literal(text) = piece else { return start };
-                start += text;
-            }
-            start.push(':');
-        }
-        start
+        let loose = Self(self.0.chars().take_while(|c| !c.is_control()).collect::<String>() + REST);
+        let shapes = [self, &loose].into_iter().filter(|shape| shape.words().next().is_some());
+        shapes.filter_map(|shape| Pattern::parse(&shape.to_string()).ok()).find(|it| it.matches(example))
     }
 }
 
@@ -84,52 +86,28 @@ impl Shape {
 impl std::fmt::Display for Shape {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut names = Vec::new();
-        let mut write_piece = |piece: &Piece| {
+        self.0.matches(|_| true).try_for_each(|piece| {
             let (name, kind) = match piece {
-                Piece::Literal(text) => return escape(text),
-                Piece::Number => ("id", ":int"),
-                Piece::Uuid => ("id", ":uuid"),
-                Piece::Hash => ("hash", ""),
-                Piece::Name => ("name", ""),
+                INT => ("id", ":int"),
+                UUID => ("id", ":uuid"),
+                DIGITS => ("digits", ""),
+                HASH => ("hash", ""),
+                NAME => ("name", ""),
+                REST => ("rest", ":rest"),
+                _ => return f.write_str(&piece.replace('<', "<<")),
             };
             names.push(name);
             match names.iter().filter(|&&other| other == name).count() {
-                1 => format!("<{name}{kind}>"),
-                nth => format!("<{name}{nth}{kind}>"),
+                1 => write!(f, "<{name}{kind}>"),
+                nth => write!(f, "<{name}{nth}{kind}>"),
             }
-        };
-        let parts: Vec<String> =
-            self.0.iter().map(|part| part.iter().map(&mut write_piece).collect()).collect();
-        f.write_str(&parts.join(":"))
+        })
     }
 }
 
-fn escape(literal: &str) -> String {
-    literal.replace('<', "<<")
-}
-
-fn words(part: &[Piece]) -> impl Iterator<Item = &str> {
-    let literals =
-        part.iter().filter_map(|piece| if let Piece::Literal(text) = piece { Some(text) } else { None });
-    literals.flat_map(|text| text.split(|c: char| !c.is_alphabetic())).filter(|word| !word.is_empty())
-}
-
-fn pieces(mut text: &str) -> Vec<Piece> {
-    let mut pieces = Vec::new();
-    while !text.is_empty() {
-        let (piece, length) = first_piece(text);
-        match (pieces.last_mut(), piece) {
-            (Some(Piece::Literal(before)), Piece::Literal(more)) => *before += &more,
-            (_, piece) => pieces.push(piece),
-        }
-        text = &text[length..];
-    }
-    pieces
-}
-
-/// The piece at the start of `text`, and its length.
-fn first_piece(text: &str) -> (Piece, usize) {
-    let literal = |length: usize| (Piece::Literal(text[..length].to_owned()), length);
+/// What stands in a shape for the start of `text`, and the length of that start.
+fn first_piece(text: &str) -> (&str, usize) {
+    let literal = |length: usize| (&text[..length], length);
     let run = &text[..text.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(text.len())];
     if run.is_empty() {
         return literal(text.ceil_char_boundary(1));
@@ -137,20 +115,19 @@ fn first_piece(text: &str) -> (Piece, usize) {
     let start = &text.as_bytes()[..text.len().min(64)];
     if let length @ 1.. = CaptureKind::Uuid.longest(&start.to_ascii_lowercase()) {
         // A `uuid` capture takes only lower case.
-        return (if CaptureKind::Uuid.longest(start) > 0 { Piece::Uuid } else { Piece::Hash }, length);
+        return (if CaptureKind::Uuid.longest(start) > 0 { UUID } else { HASH }, length);
     }
-    if CaptureKind::Int.longest(run.as_bytes()) == run.len() {
-        return (Piece::Number, run.len());
+    let word = run.trim_end_matches(|c: char| c.is_ascii_digit());
+    if word.is_empty() {
+        return (if CaptureKind::Int.longest(run.as_bytes()) == run.len() { INT } else { DIGITS }, run.len());
     }
     if is_hash(run) {
-        return (Piece::Hash, run.len());
+        return (HASH, run.len());
     }
     // A word with a number at its end, as in `page2`.
-    let word = run.trim_end_matches(|c: char| c.is_ascii_digit());
     literal(if word.bytes().all(|byte| byte.is_ascii_alphabetic()) { word.len() } else { run.len() })
 }
 
-/// Also true of digits that are no number, because they have a leading zero or are too many.
 fn is_hash(run: &str) -> bool {
     let count = |test: fn(&u8) -> bool| run.bytes().filter(test).count();
     let (digits, capitals) = (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase));
@@ -158,8 +135,7 @@ fn is_hash(run: &str) -> bool {
         run.trim_end_matches(|c: char| c.is_ascii_digit()).contains(|c: char| c.is_ascii_digit());
     // Words in camel case have far fewer capitals than random letters do.
     let has_random_case = capitals * 3 > run.len() && count(u8::is_ascii_lowercase) > 0;
-    digits == run.len()
-        || (run.len() >= SHORTEST_HEX && digits > 0 && count(u8::is_ascii_hexdigit) == run.len())
+    (run.len() >= SHORTEST_HEX && digits > 0 && count(u8::is_ascii_hexdigit) == run.len())
         || (run.len() >= SHORTEST_TOKEN && (has_inner_digit || has_random_case))
 }
 
@@ -183,7 +159,10 @@ mod tests {
             ("u:0B6D3C0E-7A52-4C2B-9D0F-3F6F1A2B4C5D", "u:<hash>"),
             (":1:page.GET.d41d8cd98f00b204e9800998ecf8427e.en-us", ":<id:int>:page.GET.<hash>.en-us"),
             ("cart:Zk3PqLx9TbW2mYvR8dNc", "cart:<hash>"),
-            ("zip:01234", "zip:<hash>"),
+            ("zip:01234", "zip:<digits>"),
+            ("query-d41d8cd98f00b204-0.07133600 1798559879", "query-<hash>-<digits>"),
+            ("query-d41d8cd98f00b204-0.11575600 1798559881", "query-<hash>-<digits>"),
+            ("sales:2024-11-15:7", "sales:<digits>:<id:int>"),
             ("featuredProductsByCategory:i18n:café<b>", "featuredProductsByCategory:i18n:café<<b>"),
             ("ids:1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17", "ids:<rest:rest>"),
         ] {

@@ -24,14 +24,28 @@ impl Traffic {
         self
     }
 
+    /// Each of five clients sends `reads`, and `writes` 100 ms later. Commands are separated by semicolons.
+    fn herd_of(&mut self, reads: &str, writes: &str) -> &mut Self {
+        for client in 0..5 {
+            reads.split("; ").for_each(|read| _ = self.send(client, client, read));
+            writes.split("; ").for_each(|write| _ = self.send(client + 100, client, write));
+        }
+        self
+    }
+
+    fn report(&mut self) -> Report {
+        Report::new(&self.ranking(), &Config::default())
+    }
+
     fn ranking(&mut self) -> findings::Ranking {
         let mut analysis = Analysis::new(&Config::default());
         self.0.sort_by_key(|(time, ..)| *time);
         for (time, client, command) in &self.0 {
+            let (sender, command) = command
+                .strip_prefix("lua ")
+                .map_or((format!("10.0.0.1:{client}"), &command[..]), |it| ("lua".into(), it));
             let words = command.replace(' ', "\" \"");
-            analysis.read(
-                format!("{}.{:03} [0 10.0.0.1:{client}] \"{words}\"", time / 1000, time % 1000).as_bytes(),
-            );
+            analysis.read(format!("{}.{:03} [0 {sender}] \"{words}\"", time / 1000, time % 1000).as_bytes());
         }
         analysis.tracker.finish().rank()
     }
@@ -39,7 +53,7 @@ impl Traffic {
     /// Each pattern with its wasted builds and its build time in milliseconds.
     fn found(&mut self) -> Vec<String> {
         let rows = self.ranking().stampedes.into_iter().map(|((_, shape), herds)| {
-            format!("{shape} {} {:.0}", herds.wasted(), herds.average_build_time().as_secs_f64() * 1000.0)
+            format!("{shape} {} {:.0}", herds.wasted(), herds.builds.average_time().as_secs_f64() * 1000.0)
         });
         rows.collect()
     }
@@ -86,13 +100,53 @@ fn a_key_stampedes_again_once_it_has_expired_or_was_removed() {
 
 #[test]
 fn every_way_to_read_and_store_is_seen() {
-    for store in ["set k v nx px 9000", "SETNX k v", "PSETEX k 9000 v", "MSET j v k v", "SET k v"] {
+    for (reads, writes) in [
+        ("mget i k", "set k v nx px 9000; GET k"),
+        ("GET k", "SETNX k v"),
+        ("GET k", "PSETEX k 9000 v"),
+        ("GET k", "MSET j v k v"),
+        ("GETEX k PX 9000", "DEL k; SET k v"),
+        ("HMGET k until data", "EVALSHA abc 1 k; lua HSET k until 1 data v; lua EXPIRE k 60"),
+        ("HGETALL k", "HMSET k data v; EXPIRE k 60"),
+        ("HGET k d", "MULTI; HMSET k d v; SADD tags k; EXPIRE k 60; EXEC"),
+        ("LRANGE k 0 -1", "DEL k; RPUSH k a; RPUSH k b; RPUSH k c; EXPIRE k 60"),
+        ("SMEMBERS k", "SADD k a b"),
+        ("ZRANGE k 0 -1", "ZADD k 1 a; ZADD k 2 b"),
+        ("JSON.GET k", "JSON.SET k $ 1"),
+        ("MULTI; INCR n; EXEC; GET k", "SET k v"),
+    ] {
         let mut traffic = Traffic::default();
-        for client in 0..4 {
-            traffic.send(0, client, "mget i k").send(50, client, store).send(50, client, "GET k");
-        }
-        assert_eq!(traffic.found(), ["k 3 50"], "{store}");
+        assert_eq!(traffic.herd_of(reads, writes).found(), ["k 4 100"], "{writes}");
+        assert!(traffic.report().rules.contains("pattern = \"k\""), "{reads}");
     }
+}
+
+#[test]
+fn a_collection_that_grows_while_it_is_read_is_no_herd() {
+    let mut traffic = Traffic::default();
+    for n in 0..100 {
+        traffic.send(n * 10, n % 7, "LRANGE feed 0 9").send(n * 10 + 500, 9, &format!("LPUSH feed post{n}"));
+    }
+    assert_eq!(traffic.found(), [""; 0]);
+}
+
+#[test]
+fn a_herd_that_no_rule_can_hold_is_only_reported() {
+    for reads in ["MULTI; TTL k; GET k; EXEC", "WATCH k; GET k", "EVALSHA abc 1 k; lua GET k"] {
+        let report = Traffic::default().herd_of(reads, "SET k v").report();
+        assert!(report.rules.is_empty() && report.table.contains("inside MULTI"), "{reads}");
+    }
+}
+
+#[test]
+fn keys_that_are_written_together_share_a_rule_unless_that_takes_in_a_cart() {
+    let mut traffic = Traffic::default();
+    traffic.herd_of("GET app:head:1", "SET app:head:1 v; SET app:html:1 v; SET session:1 v");
+    assert_eq!(traffic.found(), ["app:<rest:rest> 4 100"]);
+    traffic.send(0, 9, "SET app:cart:1 v").send(1, 9, "GET app:cart:1").send(2, 9, "SET app:cart:1 w");
+    assert_eq!(traffic.found(), ["app:head:<id:int> 4 100", "app:html:<id:int> 4 100"]);
+    let found = Traffic::default().herd_of("GET app:page", "SET app:page v; SET app:session:1 v").found();
+    assert_eq!(found, ["app:page 4 100"]);
 }
 
 #[test]
@@ -112,7 +166,8 @@ fn sessions_counters_and_locks_are_set_aside_whatever_their_names() {
     }
     traffic.send(300, 0, "DEL d");
     assert_eq!(traffic.found(), [""; 0]);
-    assert_eq!(traffic.ranking().set_aside, 3);
+    assert_eq!(traffic.ranking().set_aside.len(), 3);
+    assert!(traffic.report().table.contains("Left out: a:<id:int>, used as a session"));
     assert_eq!(
         Traffic::default().herd(0, 9, "PHPREDIS_SESSION:1").herd(0, 9, "herdgate:{1}l:k").found(),
         [""; 0]
@@ -159,7 +214,7 @@ fn the_rules_are_valid_and_match_their_keys_whatever_those_hold() {
     keys.iter().for_each(|key| _ = traffic.herd(0, 3, key));
     traffic.send(0, 0, "GET slow").send(0, 1, "GET slow").send(0, 2, "GET slow");
     traffic.send(1100, 0, "SET slow v").send(1100, 1, "SET slow v").send(1100, 2, "SET slow v");
-    let report = Report::new(&traffic.ranking(), &Config::default());
+    let report = traffic.report();
     let rules = Config::parse(&report.rules, Path::new("")).unwrap().config.rules;
     let fill_timeout = |key: &str| {
         let key = key.replace(r#"\""#, "\"").replace(r"\\", r"\");
@@ -167,6 +222,6 @@ fn the_rules_are_valid_and_match_their_keys_whatever_those_hold() {
         let FilledBy::Client { fill_timeout } = rule.expect(&report.rules).filled_by else { panic!() };
         fill_timeout.as_millis()
     };
-    assert_eq!((keys.map(fill_timeout), fill_timeout("slow")), ([500; 5], 2500));
-    assert_eq!(report.rules.matches("time-out must be longer").count(), 1);
+    assert_eq!((keys.map(fill_timeout), fill_timeout("slow")), ([800; 5], 800));
+    assert_eq!(report.rules.matches("longer than the 800 ms").count(), 1);
 }

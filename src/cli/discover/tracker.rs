@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use quick_cache::unsync::Cache;
 
 use super::access::{Access, Effect, digest};
 use super::findings::Findings;
-use super::history::History;
+use super::history::{History, Sent};
 use super::line::Line;
 
 /// The bytes of one generation of histories. That is some 50,000 keys, and there are two generations.
@@ -15,6 +16,10 @@ const GENERATION_SIZE: usize = 12 << 20;
 const ENTRY_OVERHEAD: usize = 160;
 /// A longer key is a serialised argument rather than a name, and no use in a pattern.
 const LONGEST_KEY: usize = 1024;
+/// Redis's default `maxclients`.
+const MOST_CLIENTS: usize = 10_000;
+/// A connection's next write belongs to the same build if it follows within this time.
+const TOGETHER: Duration = Duration::from_millis(100);
 
 /// By database and key.
 type Histories = HashMap<(u32, Vec<u8>), History>;
@@ -26,25 +31,44 @@ pub struct Tracker {
     old: Histories,
     /// The proxies' own keys begin with this.
     key_prefix: Vec<u8>,
+    clients: Cache<u64, Client>,
+    /// Who sent the last command. MONITOR does not say whose a script's commands are, but shows them right after it.
+    sender: u64,
     findings: Findings,
+}
+
+#[derive(Default)]
+struct Client {
+    is_in_transaction: bool,
+    /// The key and time of its last write, if that was a wasted build.
+    wasted_build: Option<(Vec<u8>, Duration)>,
 }
 
 impl Tracker {
     pub fn new(key_prefix: &str) -> Self {
         let (young, old, findings) = Default::default();
-        Self { young, young_size: 0, old, key_prefix: key_prefix.into(), findings }
+        let clients = Cache::new(MOST_CLIENTS);
+        Self { young, young_size: 0, old, key_prefix: key_prefix.into(), clients, sender: 0, findings }
     }
 
     pub fn record(&mut self, line: &Line<'_>) {
+        if !line.is_from_script() {
+            self.sender = digest(line.client);
+        }
+        let mut client = self.clients.remove(&self.sender).map(|(_, client)| client).unwrap_or_default();
         match Effect::of(line) {
             Some(Effect::OnKeys(accesses)) => {
-                accesses.into_iter().for_each(|(key, access)| self.record_access(line, key, access));
+                accesses
+                    .into_iter()
+                    .for_each(|(key, access)| self.record_access(line, &mut client, key, access));
             }
+            Some(Effect::Transaction(is_open)) => client.is_in_transaction = is_open,
             Some(Effect::Flush(flushed)) => {
                 self.end_databases(|db| flushed.is_none_or(|flushed| flushed == db))
             }
             None => {}
         }
+        self.clients.insert(self.sender, client);
     }
 
     pub fn finish(mut self) -> Findings {
@@ -52,7 +76,7 @@ impl Tracker {
         self.findings
     }
 
-    fn record_access(&mut self, line: &Line<'_>, key: &[u8], access: Access) {
+    fn record_access(&mut self, line: &Line<'_>, client: &mut Client, key: &[u8], access: Access) {
         if key.len() > LONGEST_KEY || key.starts_with(&self.key_prefix) {
             return;
         }
@@ -62,8 +86,19 @@ impl Tracker {
             history
         });
         self.young_size -= history.size();
-        self.findings.add(line.db, key, history.record(access, line.time, digest(line.client)));
+        let is_unprotected = client.is_in_transaction || line.is_from_script();
+        let sent = Sent { time: line.time, client: self.sender, is_unprotected };
+        self.findings.add(line.db, key, history.record(access, sent));
         self.young_size += history.size();
+        // Collections do not count here, since one that is written beside a value is usually an index of its tags.
+        if matches!(access, Access::Write(write) if !write.is_part) {
+            if let Some((before, time)) = client.wasted_build.take()
+                && line.time.saturating_sub(time) <= TOGETHER
+            {
+                self.findings.add_pair(line.db, &before, key);
+            }
+            client.wasted_build = history.was_built_again_at(line.time).then(|| (key.to_vec(), line.time));
+        }
         if self.young_size > GENERATION_SIZE {
             self.begin_generation(line.time);
         }

@@ -35,7 +35,7 @@ fn it_warns_first_stops_by_itself_and_prints_a_rule_that_holds_the_herd() {
 
 #[test]
 fn what_was_seen_is_reported_after_ctrl_c_or_the_loss_of_redis() {
-    for (interrupts, status, cause) in [(true, 130, "interrupted"), (false, 1, "MONITOR ended early")] {
+    for (interrupts, status, cause) in [(true, 0, "Read "), (false, 1, "MONITOR ended early")] {
         let mut redis = Redis::start();
         let desk = Desk::on(&redis, "");
         let mut discover = desk.spawn(&mut desk.command("discover --for 1h"));
