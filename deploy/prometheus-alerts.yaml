@@ -79,16 +79,28 @@ groups:
         annotations:
           summary: "Proxies keep dying or stalling for longer than lease_ttl while loading {{ $labels.rule }}."
 
-      # Some time-outs are normal: an application writes nothing for a row that does not exist.
-      - alert: HerdgateBuildsTimingOut
+      # A second read is a builder that checks twice, and costs no build.
+      - alert: HerdgateBuildsDuplicated
         expr: |
-          sum by (job, rule) (rate(herdgate_build_timeouts_total[5m]))
-            / sum by (job, rule) (rate(herdgate_builds_total[5m])) > 0.25
+          sum by (job, rule) (rate(herdgate_duplicate_builds_total{cause!="second_read"}[15m]))
+            > sum by (job, rule) (rate(herdgate_builds_avoided_total[15m])) + 0.1
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value | humanizePercentage }} of builds of rule {{ $labels.rule }} outlast fill_timeout."
+          summary: "Rule {{ $labels.rule }} lets more duplicate builds through than it stops. The status page says why."
+
+      # Some waiting in vain is normal: an application writes nothing for a row that does not exist.
+      - alert: HerdgateWaitsInVain
+        expr: |
+          sum by (job, rule) (rate(herdgate_wait_seconds_sum{result="nothing"}[15m]))
+            / sum by (job, rule) (rate(herdgate_wait_seconds_sum[15m])) > 0.25
+            and on (job, rule) rate(herdgate_builds_total[15m]) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of waiting under rule {{ $labels.rule }} is in vain. The status page says why."
 
       # A paused rule tries again from time to time, so look over a range.
       - alert: HerdgateFillPaused
@@ -97,7 +109,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Rule {{ $labels.rule }} keeps letting herds through, as its builds time out. The log says more."
+          summary: "Rule {{ $labels.rule }} keeps letting herds through, since waiting does not pay. The log says why."
 
       - alert: HerdgateChangeLogUnread
         expr: max by (job, origin) (herdgate_changes_reading) == 0
@@ -105,7 +117,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "No proxy reads the change log of {{ $labels.origin }}, so values stay stale until their ttl."
+          summary: "There is no proof that the change log of {{ $labels.origin }} is followed, so values live only for max_lag."
 
       - alert: HerdgateChangeLogBehind
         expr: max by (job, origin) (herdgate_changes_lag_seconds) > 10
@@ -114,6 +126,13 @@ groups:
           severity: warning
         annotations:
           summary: "Invalidation is {{ $value | humanizeDuration }} behind the commits of {{ $labels.origin }}."
+
+      - alert: HerdgateAuditFindsStaleValues
+        expr: sum by (job, rule) (increase(herdgate_audit_stale_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Rule {{ $labels.rule }} served values that no commit in the log ended. Does invalidate list every table?"
 
       # One clearing, as after a migration, is expected.
       - alert: HerdgateRulesKeepBeingCleared

@@ -29,6 +29,7 @@ use crate::telemetry::Metrics;
 use crate::topology::Topology;
 use crate::worker::{Shared, WorkerHandle};
 use acceptor::Acceptor;
+use admin::Admin;
 use listener::Listener;
 use watched_files::read_regular_file;
 
@@ -110,10 +111,7 @@ impl Server {
 
         // The admin port opens first, so that it is there for whoever sees the proxy listening.
         let draining = Arc::new(AtomicBool::new(false));
-        let admin = match settings.admin {
-            Some(address) => Some(start_admin(address, &shared, draining.clone()).await?),
-            None => None,
-        };
+        let admin = start_admin(settings.admin, &shared, draining.clone()).await?;
         let acceptor = Acceptor::new(shared.clone(), workers.clone())?;
         let (mut addresses, mut accepting) = (Vec::new(), JoinSet::new());
         for listen in &settings.listen {
@@ -124,6 +122,7 @@ impl Server {
             accepting.spawn(acceptor.clone().run(listener));
         }
         changes.configure(&config).await;
+        note_change_logs(&config, &shared.metrics);
         Ok(Self {
             addresses,
             admin,
@@ -182,6 +181,7 @@ impl Server {
         self.shared.topology.update_access(&config.redis)?;
         self.shared.cache.configure(&config).await?;
         self.changes.configure(&config).await;
+        note_change_logs(&config, &self.shared.metrics);
         self.workers.iter().for_each(WorkerHandle::refresh);
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let fixed = self.config.restart_needed(&config);
@@ -210,19 +210,28 @@ impl Server {
 }
 
 async fn start_admin(
-    address: SocketAddr,
+    address: Option<SocketAddr>,
     shared: &Shared,
     draining: Arc<AtomicBool>,
-) -> Result<SocketAddr, ServerError> {
-    let failed = |error| ServerError::Listen(Listen::Tcp(address), error);
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    let address = listener.local_addr().map_err(failed)?;
+) -> Result<Option<SocketAddr>, ServerError> {
     let topology = shared.topology.clone();
     let readiness =
         move || if draining.load(Ordering::Relaxed) { Err("draining".into()) } else { topology.health() };
-    tokio::spawn(admin::serve(listener, shared.metrics.clone(), Arc::new(readiness)));
+    let admin = Admin::start(shared.metrics.clone(), Arc::new(readiness));
+    let Some(address) = address else { return Ok(None) };
+    let failed = |error| ServerError::Listen(Listen::Tcp(address), error);
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let address = listener.local_addr().map_err(failed)?;
+    tokio::spawn(admin.serve(listener));
     info!("status page and metrics on http://{address}/");
-    Ok(address)
+    Ok(Some(address))
+}
+
+/// Tells the status page for which rules it should expect proof from a change log.
+fn note_change_logs(config: &Config, metrics: &Metrics) {
+    for rule in &config.rules {
+        metrics.rule(&rule.name).has_invalidate.store(!rule.invalidate.is_empty(), Ordering::Relaxed);
+    }
 }
 
 /// Each client takes a file for itself and one for its connection to Redis.

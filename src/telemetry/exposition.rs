@@ -54,9 +54,7 @@ const PER_LOADING_RULE: &[Definition<RuleMetrics>] = &[
 const PER_CLIENT_FILLED_RULE: &[Definition<RuleMetrics>] = &[
     ("builds", "Readers that were given a miss so as to build the value for all.", |m| &m.builds),
     ("build_timeouts", "Builds whose key was not written within fill_timeout.", |m| &m.build_timeouts),
-    ("fill_paused", "1 while the rule makes no reader wait, as its builds keep timing out.", |m| {
-        &m.fill_paused
-    }),
+    ("fill_paused", "1 while the rule makes no reader wait, since waiting has not paid.", |m| &m.fill_paused),
 ];
 
 const PER_CHANGE_LOG: &[Definition<ChangeMetrics>] = &[
@@ -131,7 +129,7 @@ fn encode_builds(mut rules: Group<RuleMetrics>) -> fmt::Result {
     })?;
     let help = "Reads that missed and were answered by another reader's build.";
     rules.family("builds_avoided", help, MetricType::Counter, |rule, label, family| {
-        ConstCounter::new(rule.builds_avoided()).encode(family.encode_family(&[label])?)
+        ConstCounter::new(rule.reads(Outcome::Coalesced)).encode(family.encode_family(&[label])?)
     })?;
     rules.histogram("build_seconds", "Time from a miss to the write of its key.", RuleMetrics::build_times)
 }

@@ -13,7 +13,7 @@ const SAMPLING: u64 = 128;
 /// Reads that are all counted after each fade, so that a quiet rule has exact figures.
 const EXACT_READS: u32 = 256;
 /// As much of a key as a page can show.
-const KEY_BYTES: usize = 120;
+pub(super) const KEY_BYTES: usize = 120;
 /// A key that has faded below this fraction of one read is dropped.
 const FORGOTTEN: f64 = 0.01;
 /// 2^64 over the golden ratio. Scatters the sampled reads, which a plain stride would align with a client

@@ -32,6 +32,11 @@ impl Latencies {
         BOUNDS.into_iter().chain([f64::MAX]).zip(self.counts).collect()
     }
 
+    pub fn and(&self, other: &Self) -> Self {
+        let counts = std::array::from_fn(|at| self.counts[at] + other.counts[at]);
+        Self { counts, sum: self.sum.saturating_add(other.sum) }
+    }
+
     /// What was recorded after `earlier`.
     pub fn since(&self, earlier: &Self) -> Self {
         Self {

@@ -53,6 +53,7 @@ pub struct RuleMetrics {
     pub audit_stale: Counter,
     /// 1 while there is proof that the change log is followed for this rule.
     pub followed: Gauge,
+    pub has_invalidate: AtomicBool,
     pub hot_keys: HotKeys,
     client_filled: AtomicBool,
     reads: ReadCounts,
@@ -178,9 +179,13 @@ impl RuleMetrics {
         self.loads[result as usize].get()
     }
 
-    /// Without the proxy, each reader that got another's value would have built its own.
-    pub fn builds_avoided(&self) -> u64 {
-        self.reads(Outcome::Coalesced)
+    pub fn obstacles(&self, obstacle: Obstacle) -> u64 {
+        self.obstacles.count(obstacle)
+    }
+
+    /// The start of a key that met the obstacle lately.
+    pub fn obstacle_example(&self, obstacle: Obstacle) -> String {
+        self.obstacles.example(obstacle)
     }
 
     pub fn store_failures(&self, cause: StoreFailure) -> u64 {

@@ -80,7 +80,7 @@ impl Proxy {
         prepare(&mut command, &file);
         let process = Process::spawn(&mut command, &folder.path().join("log"));
         // A low limit on open files, a busy machine and a load that a gate holds are not the proxy's fault.
-        let allowed = ["open files", "Redis did not answer in time", "a load was slow"];
+        let allowed = ["open files", "Redis did not answer in time", "a load was slow", "could help more"];
         let allowed = Mutex::new(allowed.map(String::from).into());
         Self { process, address: String::new(), redis_url: redis_url.into(), allowed, folder }
     }

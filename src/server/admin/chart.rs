@@ -15,15 +15,13 @@ pub struct Chart {
     pub headline: String,
     /// One for each step, ending with the present.
     pub values: Vec<Option<f64>>,
-    /// The top of the scale; by default the highest value.
-    pub ceiling: Option<f64>,
     pub format: fn(f64) -> String,
 }
 
 impl fmt::Display for Chart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { title, headline, values, format, .. } = self;
-        let ceiling = self.ceiling.unwrap_or_else(|| values.iter().flatten().copied().fold(0.0, f64::max));
+        let Self { title, headline, values, format } = self;
+        let ceiling = values.iter().flatten().copied().fold(0.0, f64::max);
         write!(
             f,
             "<figure><figcaption>{title}<b>{headline}</b></figcaption><small>{}</small>",

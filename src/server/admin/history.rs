@@ -1,10 +1,13 @@
 //! The last minutes of each rule's counts.
 
+use std::array::from_fn;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::telemetry::{Latencies, LoadResult, Metrics, Outcome, RuleMetrics, StoreFailure};
+use crate::telemetry::{
+    DuplicateCause, Latencies, LoadResult, Metrics, Obstacle, Outcome, RuleMetrics, StoreFailure, WaitResult,
+};
 
 /// Fine enough to show a stampede as its own bar.
 pub const STEP: Duration = Duration::from_secs(5);
@@ -28,15 +31,24 @@ pub struct Counts {
     pub reads: u64,
     /// Reads answered with a stored value, at once.
     pub hits: u64,
+    /// Reads that found no fresh value, and were answered with another reader's or with the old one.
+    pub shared_misses: u64,
+    /// Reads that began a load, whether it found a value or that there is none.
+    pub loaded_misses: u64,
     pub failed_reads: u64,
     pub failed_loads: u64,
     pub loads: Latencies,
     pub builds: u64,
-    pub builds_avoided: u64,
-    pub build_timeouts: u64,
     pub build_times: Latencies,
-    /// In the order of `StoreFailure::ALL`.
+    pub waits: Latencies,
+    pub waited_in_vain: Duration,
+    pub doubted_values: u64,
+    pub audits: u64,
+    pub audit_stale: u64,
+    /// This and the next two are in the order of their labels' `ALL`.
     pub store_failures: [u64; StoreFailure::ALL.len()],
+    pub duplicates: [u64; DuplicateCause::ALL.len()],
+    pub obstacles: [u64; Obstacle::ALL.len()],
 }
 
 impl History {
@@ -72,22 +84,28 @@ impl History {
 }
 
 impl Counts {
-    fn of(rule: &RuleMetrics) -> Self {
-        let reads = Outcome::ALL.map(|outcome| rule.reads(outcome));
+    /// Since the rule was added.
+    pub fn of(rule: &RuleMetrics) -> Self {
+        let reads = |outcomes: &[Outcome]| outcomes.iter().map(|&outcome| rule.reads(outcome)).sum();
+        let [with_value, in_vain] = [WaitResult::Value, WaitResult::Nothing].map(|it| rule.wait_times(it));
         Self {
-            reads: reads.iter().sum(),
-            hits: [Outcome::Hit, Outcome::Near, Outcome::Stale]
-                .iter()
-                .map(|&outcome| reads[outcome as usize])
-                .sum(),
-            failed_reads: reads[Outcome::Error as usize],
+            reads: reads(&Outcome::ALL),
+            hits: reads(&[Outcome::Hit, Outcome::Near, Outcome::Stale]),
+            shared_misses: reads(&[Outcome::Coalesced, Outcome::Stale]),
+            loaded_misses: reads(&[Outcome::Loaded]) + rule.loads(LoadResult::Absent),
+            failed_reads: reads(&[Outcome::Error]),
             failed_loads: rule.loads(LoadResult::Error),
             loads: rule.load_times(),
             builds: rule.builds.get(),
-            builds_avoided: rule.builds_avoided(),
-            build_timeouts: rule.build_timeouts.get(),
             build_times: rule.build_times(),
+            waits: with_value.and(&in_vain),
+            waited_in_vain: in_vain.sum(),
+            doubted_values: rule.doubted_values.get(),
+            audits: rule.audits.get(),
+            audit_stale: rule.audit_stale.get(),
             store_failures: StoreFailure::ALL.map(|cause| rule.store_failures(cause)),
+            duplicates: DuplicateCause::ALL.map(|cause| rule.duplicate_builds(cause)),
+            obstacles: Obstacle::ALL.map(|obstacle| rule.obstacles(obstacle)),
         }
     }
 
@@ -95,24 +113,27 @@ impl Counts {
         Self {
             reads: self.reads - earlier.reads,
             hits: self.hits - earlier.hits,
+            shared_misses: self.shared_misses - earlier.shared_misses,
+            loaded_misses: self.loaded_misses - earlier.loaded_misses,
             failed_reads: self.failed_reads - earlier.failed_reads,
             failed_loads: self.failed_loads - earlier.failed_loads,
             loads: self.loads.since(&earlier.loads),
             builds: self.builds - earlier.builds,
-            builds_avoided: self.builds_avoided - earlier.builds_avoided,
-            build_timeouts: self.build_timeouts - earlier.build_timeouts,
             build_times: self.build_times.since(&earlier.build_times),
-            store_failures: std::array::from_fn(|at| self.store_failures[at] - earlier.store_failures[at]),
+            waits: self.waits.since(&earlier.waits),
+            waited_in_vain: self.waited_in_vain - earlier.waited_in_vain,
+            doubted_values: self.doubted_values - earlier.doubted_values,
+            audits: self.audits - earlier.audits,
+            audit_stale: self.audit_stale - earlier.audit_stale,
+            store_failures: from_fn(|at| self.store_failures[at] - earlier.store_failures[at]),
+            duplicates: from_fn(|at| self.duplicates[at] - earlier.duplicates[at]),
+            obstacles: from_fn(|at| self.obstacles[at] - earlier.obstacles[at]),
         }
     }
 
-    pub fn hit_ratio(&self) -> Option<f64> {
-        (self.reads > 0).then(|| self.hits as f64 / self.reads as f64)
-    }
-
-    /// Answered reads beyond the loads that it took to answer them.
-    pub fn loads_avoided(&self) -> u64 {
-        (self.reads - self.failed_reads).saturating_sub(self.loads.count().saturating_sub(self.failed_loads))
+    /// The duplicate builds, less the second reads of a builder, which checks twice and builds once.
+    pub fn extra_builds(&self) -> u64 {
+        self.duplicates.iter().sum::<u64>() - self.duplicates[DuplicateCause::SecondRead as usize]
     }
 }
 
@@ -132,7 +153,7 @@ mod tests {
         let (all, steps) = history.recent("shop", &rule);
         let reads: Vec<_> = steps.iter().map(|step| step.reads).collect();
         assert_eq!(reads, (41..100).chain([1]).collect::<Vec<_>>());
-        assert_eq!((all.reads, all.loads_avoided()), (4131, 4130));
+        assert_eq!((all.reads, all.hits), (4131, 4130));
     }
 
     #[test]
@@ -142,6 +163,6 @@ mod tests {
         history.sample(&metrics);
         metrics.retain(&[], &[]);
         let (all, steps) = history.recent("shop", &metrics.rule("shop"));
-        assert_eq!((all.hit_ratio(), steps.len()), (None, 1));
+        assert_eq!((all.reads, steps.len()), (0, 1));
     }
 }

@@ -7,25 +7,28 @@ mod rule_card;
 #[cfg(test)]
 mod tests;
 mod text;
+mod verdict;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{self, MissedTickBehavior};
+use tokio::time;
 
 use self::history::History;
 use self::page::Page;
-use crate::telemetry::Metrics;
+use self::verdict::{Advice, Verdict};
+use crate::telemetry::{Metrics, logs_keys};
 
 /// Ample for scrapers, probes and a few browsers, and a small share of the process's file descriptors.
 const MAX_CONNECTIONS: usize = 64;
@@ -35,50 +38,81 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_REQUEST_HEAD: usize = 64 * 1024;
 /// Keeps a lasting failure to accept, such as having no file descriptors, from spinning.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A rule that has matched no read for so many steps, a minute, while clients are connected is likely to be wrong.
+const QUIET_STEPS: usize = 12;
 
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 /// Says why the proxy should get no traffic, if it should not.
 type Readiness = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
 
-struct Admin {
+pub struct Admin {
     metrics: Arc<Metrics>,
     readiness: Readiness,
     history: Mutex<History>,
 }
 
-/// Serves until it is dropped, which also closes its connections.
-pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Readiness) {
-    let admin = Arc::new(Admin { metrics, readiness, history: Mutex::default() });
-    let mut ticks = time::interval_at(time::Instant::now() + history::STEP, history::STEP);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
-    loop {
-        tokio::select! {
-            _ = ticks.tick() => admin.history.lock().sample(&admin.metrics),
-            Some(_) = tasks.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
-                    open.retain(|task| !task.is_finished());
-                    // The oldest makes way, so that idle connections cannot lock a probe out.
-                    if open.len() == MAX_CONNECTIONS && let Some(oldest) = open.pop_front() {
-                        oldest.abort();
+impl Admin {
+    /// Begins to watch the rules, which goes on whether or not there is a port to serve.
+    pub fn start(metrics: Arc<Metrics>, readiness: Readiness) -> Arc<Self> {
+        let admin = Arc::new(Self { metrics, readiness, history: Mutex::default() });
+        tokio::spawn(admin.clone().watch());
+        admin
+    }
+
+    /// Keeps the history, and logs each piece of advice once for each rule.
+    async fn watch(self: Arc<Self>) {
+        let mut logged = HashSet::new();
+        loop {
+            time::sleep(history::STEP).await;
+            let mut history = self.history.lock();
+            history.sample(&self.metrics);
+            for (name, rule) in self.metrics.rules() {
+                let (counts, steps) = history.recent(&name, &rule);
+                let is_settled = steps.len() > QUIET_STEPS && self.metrics.clients.get() > 0;
+                for Advice { text, example_key } in Verdict::of(&rule, &counts).1 {
+                    if (is_settled || example_key.is_some()) && logged.insert((name.clone(), text)) {
+                        let key = example_key.filter(|_| logs_keys());
+                        tracing::warn!(rule = name, key, "a rule could help more. {text}");
                     }
-                    open.push_back(tasks.spawn(admin.clone().converse(stream)));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection on the admin port");
-                    time::sleep(ACCEPT_PAUSE).await;
                 }
             }
         }
     }
-}
 
-impl Admin {
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
-        let service = service_fn(|request| {
-            std::future::ready(Ok::<_, Infallible>(self.respond(request.method(), request.uri().path())))
+    /// Serves until it is dropped, which also closes its connections.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+        loop {
+            tokio::select! {
+                Some(_) = tasks.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, peer)) => {
+                        open.retain(|task| !task.is_finished());
+                        // The oldest makes way, so that idle connections cannot lock a probe out.
+                        if open.len() == MAX_CONNECTIONS && let Some(oldest) = open.pop_front() {
+                            oldest.abort();
+                        }
+                        open.push_back(tasks.spawn(self.clone().converse(stream, peer.ip())));
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection on the admin port");
+                        time::sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {
+        let Ok(own) = stream.local_addr() else { return };
+        let service = service_fn(|request: Request<_>| {
+            let shows_keys = logs_keys() && is_from_this_host(peer, own.ip(), request.headers());
+            std::future::ready(Ok::<_, Infallible>(self.respond(
+                request.method(),
+                request.uri().path(),
+                shows_keys,
+            )))
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -90,12 +124,12 @@ impl Admin {
         }
     }
 
-    fn respond(&self, method: &Method, path: &str) -> Response<String> {
+    fn respond(&self, method: &Method, path: &str, shows_keys: bool) -> Response<String> {
         let (status, content_type, body) = match path {
             _ if ![Method::GET, Method::HEAD].contains(method) => {
                 (StatusCode::METHOD_NOT_ALLOWED, PLAIN, "the admin port is read-only\n".to_owned())
             }
-            "/" => (StatusCode::OK, "text/html; charset=utf-8", self.page()),
+            "/" => (StatusCode::OK, "text/html; charset=utf-8", self.page(shows_keys)),
             "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", self.metrics.encode()),
             "/healthz" => (StatusCode::OK, PLAIN, "ok\n".to_owned()),
             "/readyz" => match (self.readiness)() {
@@ -115,8 +149,15 @@ impl Admin {
             .expect("the headers are constants")
     }
 
-    fn page(&self) -> String {
+    fn page(&self, shows_keys: bool) -> String {
         let readiness = (self.readiness)();
-        Page { metrics: &self.metrics, readiness, history: &self.history.lock() }.to_string()
+        Page { metrics: &self.metrics, readiness, history: &self.history.lock(), shows_keys }.to_string()
     }
+}
+
+/// A web server or a service mesh on this host passes on the requests of others, and says so in a header.
+fn is_from_this_host(peer: IpAddr, own: IpAddr, headers: &HeaderMap) -> bool {
+    let tells_of_forwarding = |name: &str| name.contains("forwarded") || ["via", "x-real-ip"].contains(&name);
+    (peer == own || peer.to_canonical().is_loopback())
+        && !headers.keys().any(|name| tells_of_forwarding(name.as_str()))
 }

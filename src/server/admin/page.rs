@@ -4,7 +4,8 @@ use std::fmt::{self, Formatter};
 
 use super::history::{History, STEP};
 use super::rule_card::RuleCard;
-use super::text::{Text, count, seconds};
+use super::text::{Text, by_cause, count, seconds};
+use super::verdict::Verdict;
 use crate::telemetry::{BreakerState, ClearCause, Metrics};
 
 /// A change log's lag, in seconds, past which it is shown in red. The shipped alert has the same threshold.
@@ -14,6 +15,7 @@ pub struct Page<'a> {
     pub metrics: &'a Metrics,
     pub readiness: Result<(), String>,
     pub history: &'a History,
+    pub shows_keys: bool,
 }
 
 impl fmt::Display for Page<'_> {
@@ -29,19 +31,28 @@ impl fmt::Display for Page<'_> {
             Ok(()) => write!(f, r#"<p class="good">Ready</p></header>"#)?,
             Err(cause) => write!(f, r#"<p class="bad">Not ready: {}</p></header>"#, Text(cause))?,
         }
+        let rules = self.metrics.rules();
+        let cards: Vec<_> = rules
+            .iter()
+            .map(|(name, rule)| RuleCard::new(name, rule, self.history, self.shows_keys))
+            .collect();
+        write!(f, "<section><h3>This proxy, over the last five minutes</h3>")?;
+        if cards.is_empty() {
+            write!(f, "<p>There are no rules: every command is passed through.</p>")?;
+        } else {
+            cards.iter().fold(Verdict::default(), |all, card| all.and(&card.verdict)).fmt(f)?;
+        }
         self.summary(f)?;
+        write!(f, "</section>{}", if cards.is_empty() { "" } else { "<h2>Rules</h2>" })?;
+        cards.iter().try_for_each(|card| card.fmt(f))?;
         self.origins(f)?;
         self.change_logs(f)?;
-        write!(f, "<h2>Rules, over the last five minutes</h2>")?;
-        let rules = self.metrics.rules();
-        if rules.is_empty() {
-            write!(f, "<section><p>There are no rules: every command is passed through.</p></section>")?;
-        }
-        rules.iter().try_for_each(|(name, rule)| RuleCard::new(name, rule, self.history).fmt(f))?;
-        write!(
-            f,
-            r#"<footer>Version {version} · this proxy only · <a href="metrics">metrics</a></footer></html>"#
-        )
+        let keys = if self.shows_keys {
+            ""
+        } else {
+            " · keys are named only on the proxy's host, and with log.keys"
+        };
+        write!(f, r#"<footer>Version {version}{keys} · <a href="metrics">metrics</a></footer></html>"#)
     }
 }
 
@@ -68,11 +79,11 @@ impl Page<'_> {
             ("Near cache", near),
             ("Reloads", reloads),
         ];
-        write!(f, "<section><dl>")?;
+        write!(f, "<dl>")?;
         figures
             .iter()
             .try_for_each(|(name, value)| write!(f, "<div><dt>{name}</dt><dd>{value}</dd></div>"))?;
-        write!(f, "</dl></section>")
+        write!(f, "</dl>")
     }
 
     fn origins(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -107,8 +118,11 @@ impl Page<'_> {
         write!(f, "<h2>Change logs</h2><section><table><tr><th>Origin<th>This proxy<th>Lag")?;
         write!(f, "<th>Rows changed<th>Keys invalidated<th>Rules cleared")?;
         for (name, log) in logs {
-            let state =
-                if log.reading.get() > 0 { r#"<span class="good">reading</span>"# } else { "not reading" };
+            let state = if log.reading.get() > 0 {
+                r#"<span class="good">reading, with proof</span>"#
+            } else {
+                "not reading, or no proof"
+            };
             let lag = log.lag_seconds();
             let class = if lag > LONG_LAG { r#" class="bad""# } else { "" };
             let [rows, keys] = [&log.rows, &log.keys_invalidated].map(|it| count(it.get() as f64));
@@ -118,14 +132,8 @@ impl Page<'_> {
                 Text(&name),
                 seconds(lag)
             )?;
-            let clearings: Vec<_> = ClearCause::ALL
-                .into_iter()
-                .filter(|&cause| log.clearings(cause) > 0)
-                .map(|cause| {
-                    format!("{}: {}", cause.label().replace('_', " "), count(log.clearings(cause) as f64))
-                })
-                .collect();
-            f.write_str(&if clearings.is_empty() { "0".to_owned() } else { clearings.join("<br>") })?;
+            let clearings = by_cause(ClearCause::ALL.map(|cause| (cause.label(), log.clearings(cause))));
+            f.write_str(clearings.as_deref().unwrap_or("0"))?;
         }
         write!(f, "</table></section>")
     }

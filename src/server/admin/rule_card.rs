@@ -2,49 +2,88 @@
 
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::chart::Chart;
 use super::history::{Counts, History};
-use super::text::{Text, count, percent, seconds};
-use crate::telemetry::{Latencies, RuleMetrics, StoreFailure};
+use super::text::{Text, amount, by_cause, count, percent, seconds};
+use super::verdict::{Advice, Verdict};
+use crate::telemetry::{DuplicateCause, Latencies, RuleMetrics, StoreFailure};
 
 /// As many rows as are level with the charts beside them.
 const HOT_KEYS: usize = 5;
 
 pub struct RuleCard<'a> {
+    pub verdict: Verdict,
+    advice: Vec<Advice>,
     name: &'a str,
     rule: &'a RuleMetrics,
     all: Counts,
     steps: Vec<Counts>,
+    shows_keys: bool,
 }
 
 impl<'a> RuleCard<'a> {
-    pub fn new(name: &'a str, rule: &'a Arc<RuleMetrics>, history: &History) -> Self {
+    pub fn new(name: &'a str, rule: &'a Arc<RuleMetrics>, history: &History, shows_keys: bool) -> Self {
         let (all, steps) = history.recent(name, rule);
-        Self { name, rule, all, steps }
+        let (verdict, advice) = Verdict::of(rule, &all);
+        Self { verdict, advice, name, rule, all, steps, shows_keys }
     }
 
     fn totals(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { rule, all, .. } = self;
-        let (work, done) =
-            if rule.is_client_filled() { ("builds", all.builds) } else { ("loads", all.loads.count()) };
-        let [reads, done, waiting] = [all.reads as f64, done as f64, rule.waiters.get() as f64].map(count);
-        write!(f, "<p>Reads {reads} · {work} {done} · waiting now {waiting}")?;
-        let failures = [
-            ("failed reads", all.failed_reads),
-            ("failed loads", all.failed_loads),
-            ("builds timed out", all.build_timeouts),
-        ];
-        for (what, failed) in failures.into_iter().filter(|(_, failed)| *failed > 0) {
-            write!(f, r#" · <span class="bad">{what} {}</span>"#, count(failed as f64))?;
+        write!(f, "<p>Reads {}", count(all.reads as f64))?;
+        for (class, what, number) in [
+            ("", "hits", all.hits),
+            ("", "waiting now", rule.waiters.get().max(0) as u64),
+            ("", "values cut short as possibly old", all.doubted_values),
+            ("bad", "failed reads", all.failed_reads),
+            ("bad", "failed loads", all.failed_loads),
+        ] {
+            if number > 0 {
+                write!(f, r#" · <span class="{class}">{what} {}</span>"#, count(number as f64))?;
+            }
+        }
+        if let Some(causes) =
+            by_cause(DuplicateCause::ALL.map(|it| (it.label(), all.duplicates[it as usize])))
+        {
+            write!(f, " · nils during a build: {causes}")?;
         }
         write!(f, "</p>")
     }
 
+    fn change_log(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.rule.followed.get() > 0 {
+            r#"<p>Change log: <span class="good">proven to be followed.</span>"#
+        } else {
+            r#"<p>Change log: <span class="bad">no proof that it is followed. The proxies' logs say why.</span>"#
+        })?;
+        let (audits, stale) = (amount(self.all.audits, "audit"), self.all.audit_stale);
+        match stale {
+            _ if self.rule.is_client_filled() => write!(f, "</p>"),
+            0 => write!(f, " {audits} found nothing stale.</p>"),
+            _ => write!(
+                f,
+                r#" <span class="bad">{audits} found {}. Does invalidate list every table that the value is made from?</span></p>"#,
+                amount(stale, "stale value")
+            ),
+        }
+    }
+
     /// Says why the rule is not protecting its origin, if it is not.
     fn warnings(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for Advice { text, example_key } in &self.advice {
+            write!(f, r#"<p class="bad">{text}"#)?;
+            if let Some(key) = example_key.as_ref().filter(|_| self.shows_keys) {
+                write!(f, " One such key: <code>{}</code>", Text(key))?;
+            }
+            write!(f, "</p>")?;
+        }
         if self.rule.fill_paused.get() > 0 {
-            write!(f, r#"<p class="bad">No reader is made to wait for now, as builds keep timing out.</p>"#)?;
+            write!(
+                f,
+                r#"<p class="bad">No reader is made to wait for now, since waiting has not paid.</p>"#
+            )?;
         }
         let failures = StoreFailure::ALL.into_iter().zip(self.all.store_failures);
         for (cause, times) in failures.filter(|(_, times)| *times > 0) {
@@ -60,18 +99,16 @@ impl<'a> RuleCard<'a> {
     }
 
     fn charts(&self) -> [Chart; 3] {
-        let hits = Chart { ceiling: Some(1.0), ..self.chart("Hit ratio", Counts::hit_ratio, percent) };
-        if self.rule.is_client_filled() {
-            let avoided = self.count_chart("Builds avoided", |step| step.builds_avoided);
-            [hits, avoided, self.time_chart("Mean build time", |step| &step.build_times)]
+        let (shared, work) = if self.rule.is_client_filled() {
+            (
+                "Misses that shared a build",
+                self.time_chart("Mean time from nil to write", |step| &step.build_times),
+            )
         } else {
-            let avoided = self.count_chart("Origin loads avoided", Counts::loads_avoided);
-            [hits, avoided, self.time_chart("Mean load time", |step| &step.loads)]
-        }
-    }
-
-    fn count_chart(&self, title: &'static str, figure: fn(&Counts) -> u64) -> Chart {
-        self.chart(title, |step| (step.reads > 0).then(|| figure(step) as f64), count)
+            ("Misses that shared a load", self.time_chart("Mean load time", |step| &step.loads))
+        };
+        let shared = self.chart(shared, |step| (step.reads > 0).then_some(step.shared_misses as f64), count);
+        [shared, self.time_chart("Mean wait", |step| &step.waits), work]
     }
 
     fn time_chart(&self, title: &'static str, times: fn(&Counts) -> &Latencies) -> Chart {
@@ -89,20 +126,30 @@ impl<'a> RuleCard<'a> {
         format: fn(f64) -> String,
     ) -> Chart {
         let headline = figure(&self.all).map_or("–".to_owned(), format);
-        Chart { title, headline, values: self.steps.iter().map(figure).collect(), ceiling: None, format }
+        Chart { title, headline, values: self.steps.iter().map(figure).collect(), format }
     }
 }
 
 impl fmt::Display for RuleCard<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "<section><h3>{}</h3>", Text(self.name))?;
-        self.totals(f)?;
+        write!(f, "<section><h3>{}</h3>{}", Text(self.name), self.verdict)?;
         self.warnings(f)?;
-        let [hits, avoided, time] = self.charts();
-        write!(f, r#"<div class="panels">{hits}{avoided}{time}<table><tr><th>Hottest keys<th>Share"#)?;
-        for (key, share) in self.rule.hot_keys.top(HOT_KEYS) {
-            write!(f, "<tr><td><code>{}</code><td>{}", Text(&key), percent(share))?;
+        if self.rule.has_invalidate.load(Relaxed) {
+            self.change_log(f)?;
         }
-        write!(f, "</table></div></section>")
+        self.totals(f)?;
+        if self.all.reads > 0 {
+            let [shared, wait, work] = self.charts();
+            write!(f, r#"<div class="panels">{shared}{wait}{work}"#)?;
+            if self.shows_keys {
+                write!(f, "<table><tr><th>Hottest keys<th>Share")?;
+                for (key, share) in self.rule.hot_keys.top(HOT_KEYS) {
+                    write!(f, "<tr><td><code>{}</code><td>{}", Text(&key), percent(share))?;
+                }
+                write!(f, "</table>")?;
+            }
+            write!(f, "</div>")?;
+        }
+        write!(f, "</section>")
     }
 }

@@ -2,25 +2,32 @@
 
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
-use crate::telemetry::{BreakerState, ClearCause, LoadResult, Outcome, StoreFailure};
+use crate::telemetry::{
+    BreakerState, ClearCause, DuplicateCause, LoadResult, Obstacle, Outcome, RuleMetrics, StoreFailure,
+};
 
 async fn start(metrics: &Arc<Metrics>) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, watched) = (listener.local_addr().unwrap(), metrics.clone());
     let readiness =
         move || if watched.redis_up.get() == 1 { Ok(()) } else { Err("Redis is <away>".to_owned()) };
-    tokio::spawn(serve(listener, metrics.clone(), Arc::new(readiness)));
+    tokio::spawn(Admin::start(metrics.clone(), Arc::new(readiness)).serve(listener));
     address
 }
 
 /// The status and the body.
 async fn ask(address: SocketAddr, request: &str) -> (u16, String) {
+    ask_with(address, request, "Host: localhost").await
+}
+
+async fn ask_with(address: SocketAddr, request: &str, header: &str) -> (u16, String) {
     let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
-    stream.write_all(format!("{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).await.unwrap();
+    stream.write_all(format!("{request} HTTP/1.1\r\n{header}\r\n\r\n").as_bytes()).await.unwrap();
     stream.shutdown().await.unwrap();
     stream.read_to_string(&mut response).await.unwrap();
     (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
@@ -57,6 +64,82 @@ async fn a_replica_is_shown_at_once_and_a_store_failure_for_five_minutes() {
     time::resume();
     let page = ask(address, "GET /").await.1;
     assert!(page.contains("<h3>shop</h3>") && !page.contains("Redis denies"), "{page}");
+}
+
+/// A client-filled rule under which one reader built a key, `shared` got its value, and `duplicates` waited in vain.
+fn herd(metrics: &Metrics, name: &str, shared: usize, duplicates: usize) -> Arc<RuleMetrics> {
+    let rule = metrics.rule(name);
+    rule.set_client_filled(true);
+    rule.read(Outcome::Miss, b"page:s3cret");
+    rule.builds.inc();
+    for is_shared in (0..shared + duplicates).map(|reader| reader < shared) {
+        rule.read(if is_shared { Outcome::Coalesced } else { Outcome::Miss }, b"page:s3cret");
+        rule.waited(Duration::from_millis(100), is_shared);
+    }
+    (0..duplicates).for_each(|_| rule.duplicate_build(DuplicateCause::TimedOut));
+    rule
+}
+
+#[tokio::test]
+async fn a_verdict_weighs_shared_misses_against_duplicates_and_explains_only_what_costs() {
+    for (shared, duplicates, verdict, is_explained) in [
+        (
+            0,
+            0,
+            "No herd so far.</b> Without the proxy, the misses could have cost 3 builds. They cost 3.<",
+            false,
+        ),
+        (
+            20,
+            0,
+            "Helping.</b> Without the proxy, the misses could have cost 23 builds. They cost 3. R",
+            false,
+        ),
+        (20, 2, "Helping.</b>", false),
+        (
+            20,
+            10,
+            "They cost 13, of which 10 repeated another. Readers waited 3.00 s in all, 1.00 s of it in",
+            true,
+        ),
+        (20, 10, "Helping in part.", true),
+        (5, 20, "Not helping.", true),
+    ] {
+        let metrics = Metrics::new();
+        let rule = herd(&metrics, "pages", shared, duplicates);
+        rule.builds.inc_by(2);
+        rule.duplicate_build(DuplicateCause::SecondRead);
+        rule.note_obstacle(Obstacle::SlowBuild, b"page:slow");
+        let page = ask(start(&metrics).await, "GET /").await.1;
+        assert_eq!(page.matches(verdict).count(), 2, "{verdict} for the proxy and the rule in\n{page}");
+        assert_eq!(page.contains("Raise fill_timeout") && page.contains("page:slow"), is_explained, "{page}");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_cannot_act_says_why() {
+    let metrics = Metrics::new();
+    let (address, rule) = (start(&metrics).await, metrics.rule("pages"));
+    assert!(ask(address, "GET /").await.1.contains("No read has matched"));
+    rule.note_obstacle(Obstacle::ReadInTransaction, b"page:1");
+    let page = ask(address, "GET /").await.1;
+    assert!(
+        page.contains("Not helping") && page.contains("MULTI") && !page.contains("No read has"),
+        "{page}"
+    );
+}
+
+#[tokio::test]
+async fn keys_are_named_only_to_this_host() {
+    let metrics = Metrics::new();
+    herd(&metrics, "pages", 0, 5).note_obstacle(Obstacle::NeverFilled, b"page:s3cret");
+    let address = start(&metrics).await;
+    assert_eq!(ask(address, "GET /").await.1.matches("s3cret").count(), 2);
+    let page = ask_with(address, "GET /", "X-Forwarded-For: 192.0.2.7").await.1;
+    assert!(page.contains("nobody fills them") && !page.contains("s3cret"), "{page}");
+    let is_local =
+        |peer: &str| is_from_this_host(peer.parse().unwrap(), [192, 0, 2, 1].into(), &HeaderMap::new());
+    assert_eq!(["192.0.2.1", "::ffff:127.0.0.1", "192.0.2.7"].map(is_local), [true, true, false]);
 }
 
 #[tokio::test]
@@ -115,13 +198,17 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
         pages.builds.inc();
         pages.built(Duration::from_millis(400));
         (0..step).for_each(|_| pages.read(Outcome::Coalesced, b"page:/"));
+        (0..step).for_each(|_| pages.waited(Duration::from_millis(300), true));
         time::sleep(history::STEP).await;
     }
     time::resume();
     odd.read(Outcome::Error, "<img src=x>&amp;商店\u{202e}".as_bytes());
     odd.load(LoadResult::Error, Duration::from_secs(3));
     odd.store_failed(StoreFailure::Full);
-    pages.build_timeouts.inc();
+    [&shop, &odd].iter().for_each(|rule| rule.has_invalidate.store(true, Relaxed));
+    shop.followed.set(1);
+    shop.audits.inc_by(200);
+    shop.audit_stale.inc();
     pages.fill_paused.set(1);
     log.reading.set(1);
     log.rows.inc_by(1500);
@@ -133,20 +220,22 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
     for text in [
         "Not ready: Redis is &lt;away&gt;",
         r#"<td>&lt;i&gt;api&lt;/i&gt;</td><td class="bad">open: failing</td>"#,
-        "Reads 4,440 · loads 40",
-        "Hit ratio<b>80.6%</b>",
-        "Origin loads avoided<b>4,400</b>",
+        "Helping in part.</b> Without the proxy, the misses could have cost 1,680 builds. They cost 81.",
+        "Reads 4,440",
+        "Misses that shared a load<b>820</b>",
+        "proven to be followed",
+        "no proof that it is followed",
+        "200 audits found 1 stale value",
         "Mean load time<b>200 ms <small>99% within 250 ms</small>",
         "Share</th></tr><tr><td><code>shop:1</code>",
         r"<code>&lt;img src=x&gt;&amp;amp;商店\u{202e}</code>",
         "failed reads 1",
         "Not stored because Redis is full: 1",
-        "Reads 820 · builds 40",
-        "builds timed out 1",
+        "Mean wait<b>300 ms",
         "No reader is made to wait",
-        "Builds avoided<b>780</b>",
-        "Mean build time<b>400 ms",
-        r#">reading</span></td><td class="bad">12.00 s</td><td>1,500</td><td>30</td><td>first start: 1<br>truncate: 1"#,
+        "Misses that shared a build<b>780</b>",
+        "from nil to write<b>400 ms",
+        r#">reading, with proof</span></td><td class="bad">12.00 s</td><td>1,500</td><td>30</td><td>first start 1, truncate 1"#,
     ] {
         assert!(document.contains(text), "{text} is not in\n{document}");
     }

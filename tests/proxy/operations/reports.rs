@@ -53,7 +53,7 @@ fn a_herd_that_the_client_fills_counts_as_one_build_and_the_rest_avoided() {
         ["builds_total", "builds_avoided_total", "reads_total outcome=miss", "reads_total outcome=hit"];
     assert_eq!(counts.map(|query| proxy.metric(query)), [1, 4, 1, 1]);
     let page = proxy.http("/").1;
-    assert!(page.contains("Reads 6 · builds 1") && page.contains("Builds avoided<b>4</b>"), "{page}");
+    assert!(page.contains("Helping.") && page.contains("could have cost 5 builds. They cost 1."), "{page}");
 }
 
 #[test]
