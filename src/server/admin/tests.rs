@@ -207,7 +207,7 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
     odd.store_failed(StoreFailure::Full);
     [&shop, &odd].iter().for_each(|rule| rule.has_invalidate.store(true, Relaxed));
     shop.followed.set(1);
-    shop.audits.inc_by(200);
+    shop.audits.inc_by(20);
     shop.audit_stale.inc();
     pages.fill_paused.set(1);
     log.reading.set(1);
@@ -220,12 +220,12 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
     for text in [
         "Not ready: Redis is &lt;away&gt;",
         r#"<td>&lt;i&gt;api&lt;/i&gt;</td><td class="bad">open: failing</td>"#,
-        "Helping in part.</b> Without the proxy, the misses could have cost 1,680 builds. They cost 81.",
+        "Helping in part.</b> Without the proxy, the misses could have cost 1,680 builds. They cost 61.",
         "Reads 4,440",
         "Misses that shared a load<b>820</b>",
         "proven to be followed",
         "no proof that it is followed",
-        "200 audits found 1 stale value",
+        "20 audits found 1 stale value",
         "Mean load time<b>200 ms <small>99% within 250 ms</small>",
         "Share</th></tr><tr><td><code>shop:1</code>",
         r"<code>&lt;img src=x&gt;&amp;amp;商店\u{202e}</code>",

@@ -27,7 +27,7 @@ pub enum Grade {
 pub struct Verdict {
     pub grade: Grade,
     misses: u64,
-    /// Nils given to the application, and the proxy's own loads.
+    /// Nils given to the application, and the proxy's own loads apart from audits.
     builds: u64,
     duplicates: u64,
     waited: Duration,
@@ -48,7 +48,11 @@ impl Verdict {
             (shared + counts.builds + duplicates, counts.builds + duplicates, waited_in_vain)
         } else {
             // A load that finds no row ends a wait with nothing, and is still the answer that its readers need.
-            (shared + counts.loaded_misses, counts.loads.count(), Duration::ZERO)
+            (
+                shared + counts.loaded_misses,
+                counts.loads.count().saturating_sub(counts.audits),
+                Duration::ZERO,
+            )
         };
         let failed_reads = if counts.failed_reads * 100 > counts.reads { counts.failed_reads } else { 0 };
         let lost = duplicates + failed_reads + counts.store_failures.iter().sum::<u64>();
