@@ -37,8 +37,8 @@ fn read(event: Event<'_>, layouts: &mut Vec<Layout>) {
                 old.into_iter().chain(new).for_each(|row| spell(&row, layouts));
             }
         }
-        Ok(Body::Query { database, text }) => {
-            let statement = Statement::new(text);
+        Ok(Body::Query { database, text, is_utf8 }) => {
+            let statement = Statement::new(text, is_utf8);
             let _ = (statement.kind(), statement.mentions(&database));
         }
         Ok(Body::Compressed(events)) => unpack(events, layouts),

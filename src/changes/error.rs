@@ -21,6 +21,14 @@ pub enum Error {
     DatabaseSilent,
     #[error("the database ended the stream")]
     StreamEnded,
+    #[error(
+        "other readers hold both of the replication slot's names; give each fleet its own `changes.slot`"
+    )]
+    SlotsInUse,
+    #[error("the reader is behind by more than four times max_wal_size, and its slot must not fill the disk")]
+    TooFarBehind,
+    #[error("the binary log was reset, or another server answers")]
+    OtherLog,
     #[error("the database gave an answer of an unexpected form")]
     UnexpectedAnswer,
     #[error("{0}")]

@@ -5,6 +5,8 @@ use std::fmt;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
     effect: Effect,
+    /// The one of the plan's tables that it is about, if it is not about all.
+    table: Option<usize>,
     problem: String,
     remedy: Option<String>,
 }
@@ -24,12 +26,21 @@ pub(super) enum Effect {
 
 impl Finding {
     pub(super) fn new(effect: Effect, problem: impl Into<String>) -> Self {
-        Self { effect, problem: problem.into(), remedy: None }
+        Self { effect, table: None, problem: problem.into(), remedy: None }
     }
 
     /// Adds the SQL or the setting that puts it right.
     pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub(super) fn about(self, table: usize) -> Self {
+        Self { table: Some(table), ..self }
+    }
+
+    /// Whether it keeps some changes of that table out of the log.
+    pub(super) fn hides(&self, table: usize) -> bool {
+        self.effect >= Effect::MissedChanges && self.table.is_none_or(|own| own == table)
     }
 
     pub(super) fn missing_table(name: &str) -> Self {

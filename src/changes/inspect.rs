@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use bb8_redis::redis;
 use futures_util::future::{try_join, try_join_all};
+use tokio::time::sleep;
 
 use super::error::{Error, in_time};
-use super::log::{Inspection, Log, Server};
+use super::log::{Inspection, Log, Position, Server};
 use super::plan::Plan;
 use crate::topology::Topology;
 use crate::upstream::{CallError, Node};
@@ -16,6 +17,7 @@ use crate::upstream::{CallError, Node};
 /// PostgreSQL's smart shutdown waits for open connections and refuses new ones. Connecting anew notices it.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(10);
 const SHUTTING_DOWN: &str = "57P03";
+const WRITER_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Inspector<'a, L: Log> {
     plan: &'a Plan,
@@ -42,6 +44,34 @@ impl<'a, L: Log> Inspector<'a, L> {
             }
         }
         in_time(L::inspect(self.plan, &mut self.loads, &mut self.source)).await
+    }
+
+    /// See [`Log::end`].
+    pub async fn end(&mut self, last: &Position) -> Result<(Position, L::Commit), Error> {
+        in_time(L::end(&self.plan.origin, &mut self.source, last)).await
+    }
+
+    /// See [`Log::early_writers`].
+    pub async fn early_writers(
+        &mut self,
+        catalog: &L::Catalog,
+        rules: &[usize],
+    ) -> Result<Vec<L::Commit>, Error> {
+        let tables: Vec<_> = rules.iter().flat_map(|&rule| self.plan.tables_of(rule)).collect();
+        in_time(L::early_writers(&mut self.source, catalog, &tables)).await
+    }
+
+    /// Waits until these transactions have ended, and loads see what they did.
+    pub async fn outwait(mut self, writers: &[L::Commit], start: &Position) -> Result<(), Error> {
+        let origin = &self.plan.origin;
+        while !in_time(L::are_visible(origin, &mut self.source, writers)).await? {
+            sleep(WRITER_PAUSE).await;
+        }
+        let latest = [self.end(start).await?.1];
+        while !in_time(L::are_visible(origin, &mut self.loads, &latest)).await? {
+            sleep(WRITER_PAUSE).await;
+        }
+        Ok(())
     }
 }
 

@@ -102,7 +102,7 @@ impl<'a, L: Log> Invalidator<'a, L> {
     /// 4. the commit becomes visible, and nothing deletes the key again.
     async fn await_visibility(&mut self, commits: &[L::Commit]) -> Result<(), Error> {
         let mut pause = SHORTEST_PAUSE;
-        while !in_time(L::are_visible(&mut self.loads, commits)).await? {
+        while !in_time(L::are_visible(&self.source.plan().origin, &mut self.loads, commits)).await? {
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }

@@ -1,11 +1,11 @@
 -- Takes, renews or releases the right to read a change log. Only its holder can change the saved checkpoint.
--- Returns nil if the lease is not this token's, and otherwise the checkpoint, which is empty if there is none.
+-- Returns the holder's token and, if that is this one, the checkpoint. Each is empty if there is none.
 local lease, saved = KEYS[1], KEYS[2]
-local action, token, lease_ms, checkpoint_ms, checkpoint = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local action, token, displaced, lease_ms, checkpoint_ms, checkpoint = unpack(ARGV)
 
-local holder = redis.call('GET', lease)
-if holder ~= token and (holder or action ~= 'take') then
-  return false
+local holder = redis.call('GET', lease) or ''
+if holder ~= token and not (action == 'take' and (holder == '' or holder == displaced)) then
+  return { holder, '' }
 end
 
 -- A full Redis lets a script go on writing once it has begun, and invalidating is what makes room.
@@ -16,4 +16,4 @@ end
 if checkpoint then
   redis.call('SET', saved, checkpoint, 'PX', checkpoint_ms)
 end
-return redis.call('GET', saved) or ''
+return { token, redis.call('GET', saved) or '' }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 
 use super::error::Error;
-use super::finding::Finding;
+use super::finding::{Effect, Finding};
 use super::plan::Plan;
 use super::stale::{KEY_WEIGHT, MAX_WEIGHT, Stale};
 use crate::config;
@@ -39,11 +39,26 @@ pub trait Log: Sized + 'static {
     /// Tests whether the user may read the log, which only an attempt shows. It changes nothing.
     fn test_login(origin: &config::Origin) -> impl Future<Output = Result<Option<Finding>, Error>> + Send;
 
-    /// Starts the stream at `saved` if it can, and otherwise wherever the log allows.
+    /// Starts the stream at `saved` if it can, and otherwise wherever the log allows. Also returns where that is.
     fn open(
         origin: &config::Origin,
         saved: Option<&Position>,
-    ) -> impl Future<Output = Result<Opened<Self>, Error>> + Send;
+    ) -> impl Future<Output = Result<(Self::Stream, Position), Error>> + Send;
+
+    /// Where the log ends now, and a commit that is visible only once all before that is. It fails if the server shows
+    /// that the stream cannot get there from `last`, which is where it started or where the log last ended.
+    fn end(
+        origin: &config::Origin,
+        source: &mut Self::Connection,
+        last: &Position,
+    ) -> impl Future<Output = Result<(Position, Self::Commit), Error>> + Send;
+
+    /// The open transactions whose writes to these tables the log may lack, if it did not cover the tables then.
+    fn early_writers(
+        source: &mut Self::Connection,
+        catalog: &Self::Catalog,
+        tables: &[usize],
+    ) -> impl Future<Output = Result<Vec<Self::Commit>, Error>> + Send;
 
     /// Sends each transaction to `sink`, until the stream fails.
     fn read(
@@ -55,6 +70,7 @@ pub trait Log: Sized + 'static {
 
     /// Whether a query on this server would now see all these commits.
     fn are_visible(
+        origin: &config::Origin,
         loads: &mut Self::Connection,
         commits: &[Self::Commit],
     ) -> impl Future<Output = Result<bool, Error>> + Send;
@@ -76,21 +92,36 @@ pub struct Inspection<Catalog> {
     pub table_versions: Vec<String>,
 }
 
-pub struct Opened<L: Log> {
-    pub stream: L::Stream,
-    pub start: Position,
-    /// Once this is visible, so is everything before `start`, and every change of the tables' definitions so far.
-    pub latest: L::Commit,
+impl<Catalog> Inspection<Catalog> {
+    pub fn require_readable(&self) -> Result<(), Error> {
+        let fatal = self.findings.iter().find(|finding| finding.effect() == Effect::NoReading);
+        fatal.map_or(Ok(()), |finding| Err(Error::Unmet(finding.clone())))
+    }
+
+    /// Whether every change of the rule's tables reaches the log.
+    pub fn covers(&self, plan: &Plan, rule: usize) -> bool {
+        !plan.tables_of(rule).any(|table| self.findings.iter().any(|finding| finding.hides(table)))
+    }
 }
 
 /// A place between two transactions in a log.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     /// Tells logs apart, since an offset means nothing after a failover.
     pub server: String,
     /// Empty for PostgreSQL, whose offsets run through all its files.
     pub file: String,
+    /// When the file was begun, in seconds since 1970, since a log that is reset uses its names again. 0 if not known.
+    #[serde(default)]
+    pub file_time: u64,
     pub offset: u64,
+}
+
+impl Position {
+    /// Orders places in one server's log. A file's number can outgrow its six digits.
+    pub fn is_before(&self, other: &Self) -> bool {
+        (self.file.len(), &self.file, self.offset) < (other.file.len(), &other.file, other.offset)
+    }
 }
 
 pub struct Transaction<Commit> {

@@ -4,10 +4,14 @@ use crate::config::{self, Config, InvalidatedKeys};
 
 pub struct Plan {
     pub origin: config::Origin,
+    /// Its place in [`Config::origins`].
+    pub origin_index: usize,
     /// The rules that follow this origin. Elsewhere in this module a rule is an index into this list.
     pub rules: Vec<config::Rule>,
     /// Likewise for tables.
     pub tables: Vec<Table>,
+    /// For each rule, a digest of its name, its keys and its entries. Proxies with the same digest follow it alike.
+    pub digests: Vec<String>,
 }
 
 pub struct Table {
@@ -54,7 +58,18 @@ impl Plan {
                 tables[at].add(index, rule.pattern.captures().len(), &entry.keys);
             }
         }
-        (!rules.is_empty()).then(|| Self { origin: config.origins[origin].clone(), rules, tables })
+        let (origin_index, origin) = (origin, config.origins[origin].clone());
+        let mut plan = Self { origin, origin_index, rules, tables, digests: Vec::new() };
+        let digest = |(rule, fingerprint)| {
+            sha1_smol::Sha1::from(format!("{}\n{rule}\n{fingerprint}", plan.origin.name)).hexdigest()
+        };
+        plan.digests = plan.fingerprints(&vec![String::new(); plan.tables.len()]).map(digest).collect();
+        (!plan.rules.is_empty()).then_some(plan)
+    }
+
+    pub fn tables_of(&self, rule: usize) -> impl Iterator<Item = usize> {
+        (0..self.tables.len())
+            .filter(move |&at| self.tables[at].entries.iter().any(|entry| entry.rule == rule))
     }
 
     /// For each rule by name, a digest of all that decides which keys a change invalidates. `table_versions` has a

@@ -117,7 +117,7 @@ mod tests {
     fn open_work_holds_back_the_saved_position_and_its_own_rule_only() {
         let progress = Progress::default();
         let batch = |offset, concerns| {
-            let begun = progress.begin(Position { offset, server: String::new(), file: String::new() }, None);
+            let begun = progress.begin(Position { offset, ..Position::default() }, None);
             let rest = progress.add(&begun, concerns);
             progress.finish([begun]);
             rest

@@ -7,7 +7,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::error::Error;
+use super::error::{Error, in_time};
+use super::fallback;
+use super::inspect::Inspector;
 use super::lease::{Attempt, LEASE_INTERVAL, Lease};
 use super::log::Log;
 use super::mysql::Mysql;
@@ -29,8 +31,8 @@ impl Reader {
     pub fn start(source: Source) -> Self {
         let (origin, (stop, stopped)) = (source.plan().origin.clone(), oneshot::channel());
         let task = match origin.kind {
-            OriginKind::Postgres => tokio::spawn(compete::<Postgres>(source, stopped)),
-            _ => tokio::spawn(compete::<Mysql>(source, stopped)),
+            OriginKind::Postgres => tokio::spawn(run::<Postgres>(source, stopped)),
+            _ => tokio::spawn(run::<Mysql>(source, stopped)),
         };
         Self { origin, stop, task }
     }
@@ -47,13 +49,24 @@ impl Reader {
     }
 }
 
-async fn compete<L: Log>(source: Source, mut stopped: oneshot::Receiver<()>) {
+async fn run<L: Log>(source: Source, stopped: oneshot::Receiver<()>) {
+    tokio::select! {
+        () = compete::<L>(&source, stopped) => {}
+        never = fallback::run::<L>(&source) => match never {},
+    }
+}
+
+async fn compete<L: Log>(source: &Source, mut stopped: oneshot::Receiver<()>) {
     let origin = source.name();
     loop {
-        let lease = Lease::new(source.topology().clone(), origin);
-        let pause = match lease.take().await {
+        let lease = Lease::new(source.topology().clone(), source.plan());
+        let attempt = tokio::select! {
+            attempt = take::<L>(source, &lease) => attempt,
+            _ = &mut stopped => return lease.release(None).await,
+        };
+        let pause = match attempt {
             Ok(Attempt::Taken(saved)) => {
-                let term = Term::new(&source, &lease, saved);
+                let term = Term::new(source, &lease, saved);
                 let ending = tokio::select! {
                     ending = term.run::<L>() => ending,
                     _ = &mut stopped => return term.end(None).await,
@@ -67,13 +80,28 @@ async fn compete<L: Log>(source: Source, mut stopped: oneshot::Receiver<()>) {
                     Err(error) => failed(origin, &error),
                 }
             }
-            Ok(Attempt::HeldByAnother) => LEASE_INTERVAL,
-            Err(error) => failed(origin, &error.into()),
+            Ok(Attempt::HeldBy(_)) => LEASE_INTERVAL,
+            Err(error) => failed(origin, &error),
         };
         tokio::select! {
             () = sleep(pause) => {}
             _ = &mut stopped => return,
         }
+    }
+}
+
+/// Takes the lease if it is free, or if its holder lacks some of this proxy's rules and has no others.
+async fn take<L: Log>(source: &Source, lease: &Lease) -> Result<Attempt, Error> {
+    match lease.take(None).await? {
+        Attempt::HeldBy(holder) if lease.outranks(&holder) => {
+            // A proxy that cannot read the log must not disturb one that can.
+            Inspector::<L>::connect(source.plan()).await?.inspect().await?.require_readable()?;
+            if let Some(finding) = in_time(L::test_login(&source.plan().origin)).await? {
+                return Err(Error::Unmet(finding));
+            }
+            Ok(lease.take(Some(&holder)).await?)
+        }
+        attempt => Ok(attempt),
     }
 }
 

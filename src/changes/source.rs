@@ -1,10 +1,15 @@
 //! One followed origin, joined to the cache in which its changes take effect.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use tracing::{info, warn};
 
 use super::plan::Plan;
+use super::standing::Standing;
+use super::standings::Standings;
 use crate::cache::{Cache, Rule};
 use crate::purge::{self, PurgeError, Selection};
 use crate::telemetry::{ChangeMetrics, Metrics};
@@ -15,6 +20,7 @@ pub struct Source {
     plan: Plan,
     /// The cache's form of each of the plan's rules.
     rules: Vec<Arc<Rule>>,
+    standings: Arc<Standings>,
     cache: Arc<Cache>,
     topology: Arc<Topology>,
     metrics: Arc<ChangeMetrics>,
@@ -22,12 +28,18 @@ pub struct Source {
 
 impl Source {
     /// `None` if the cache lacks one of the plan's rules.
-    pub fn new(plan: Plan, cache: Arc<Cache>, topology: Arc<Topology>, metrics: &Metrics) -> Option<Self> {
+    pub fn new(
+        plan: Plan,
+        standings: Arc<Standings>,
+        cache: Arc<Cache>,
+        topology: Arc<Topology>,
+        metrics: &Metrics,
+    ) -> Option<Self> {
         let all = cache.rules();
         let rules =
             plan.rules.iter().map(|wanted| all.iter().find(|rule| rule.config.name == wanted.name).cloned());
         let (rules, metrics) = (rules.collect::<Option<_>>()?, metrics.changes(&plan.origin.name));
-        Some(Self { plan, rules, cache, topology, metrics })
+        Some(Self { plan, rules, standings, cache, topology, metrics })
     }
 
     pub fn name(&self) -> &str {
@@ -36,6 +48,37 @@ impl Source {
 
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub fn max_lag(&self) -> Duration {
+        self.plan.origin.changes.max_lag
+    }
+
+    pub fn rules(&self) -> Range<usize> {
+        0..self.rules.len()
+    }
+
+    /// A time before which all commits have been invalidated, on whichever proxy. `None` unless the rule is followed.
+    pub fn proven_at(&self, rule: usize) -> Option<Instant> {
+        self.standing(rule).followed_until(Instant::now())
+    }
+
+    pub fn standing(&self, rule: usize) -> Standing {
+        self.standings.get(&self.plan.digests[rule], &self.rules[rule])
+    }
+
+    pub fn update_standing(&self, rule: usize, change: impl FnOnce(&mut Standing)) {
+        let (before, after) = self.standings.update(&self.plan.digests[rule], &self.rules[rule], change);
+        let (origin, rule, max_lag) = (self.name(), &self.plan.rules[rule].name, self.max_lag());
+        match (before.has_fallen_back(), after.has_fallen_back()) {
+            (false, true) => warn!(
+                origin,
+                rule,
+                "there is no proof that the change log is followed, so the rule is cleared and its values live for {max_lag:?}"
+            ),
+            (true, false) => info!(origin, rule, "the change log is followed again"),
+            _ => {}
+        }
     }
 
     pub fn rule(&self, rule: usize) -> &Arc<Rule> {

@@ -2,7 +2,7 @@
 
 use jiff::civil::Date;
 
-use super::decode::binlog::hyphenated;
+use super::decode::binlog_value::hyphenated;
 use crate::cache::{fold_number, fold_uuid};
 use crate::config::CaptureKind;
 

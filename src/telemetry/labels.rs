@@ -75,6 +75,8 @@ labels! {
         LostPosition = "lost_position",
         /// The new primary may lack deletions that the old one confirmed.
         RedisFailover = "redis_failover",
+        /// For `max_lag` there was no proof that the log is followed.
+        Unfollowed = "unfollowed",
         Truncate = "truncate",
         SchemaChange = "schema_change",
         /// A foreign key may have changed rows that the log does not show.

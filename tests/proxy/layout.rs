@@ -91,7 +91,8 @@ fn imported_files(file: &Path, source: &Path) -> Vec<PathBuf> {
 #[test]
 fn the_files_of_the_core_import_each_other_in_no_circle() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let core = ["cache", "session", "worker"].into_iter().flat_map(|module| files(source.join(module)));
+    let core =
+        ["cache", "changes", "session", "worker"].into_iter().flat_map(|module| files(source.join(module)));
     let mut left: Vec<_> = core
         .filter(|file| file.extension().is_some_and(|it| it == "rs"))
         .map(|file| (imported_files(&file, &source), file))

@@ -366,7 +366,10 @@ pub fn program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let newest =
         versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
-    let folders = newest.into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    // `scripts/test-conda` names another version's `postgres`, beside which its tools lie.
+    let named = std::env::var_os("POSTGRES_SERVER").map(|server| Path::new(&server).with_file_name(""));
+    let folders =
+        named.or(newest).into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
     let found = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
     found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
 }

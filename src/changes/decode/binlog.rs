@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use super::binlog_rows::{Operation, RowsEvent, TableMap};
+use super::binlog_value::hyphenated;
 use super::cursor::{Cursor, Malformed};
 
 const HEADER_LENGTH: usize = 19;
@@ -26,6 +27,8 @@ pub enum Body<'a> {
         file: String,
         offset: u64,
     },
+    /// Begins a file. The event's timestamp is the file's.
+    FileStart,
     /// Begins a transaction. `open` says that a commit will end it; otherwise BEGIN or a lone statement follows.
     Gtid {
         gtid: Option<String>,
@@ -33,7 +36,9 @@ pub enum Body<'a> {
     },
     Query {
         database: String,
+        /// In the character set of the session that sent it.
         text: &'a [u8],
+        is_utf8: bool,
     },
     /// A statement whose text is not at hand, such as LOAD DATA, or the server's notice that changes were lost.
     UnknownChange,
@@ -75,7 +80,7 @@ impl Decoder {
             (kind::FORMAT_DESCRIPTION, _) => {
                 let [algorithm, ..] = data.last_chunk::<{ 1 + CHECKSUM_LENGTH }>().ok_or(Malformed)?;
                 self.checksums = Some(*algorithm == 1);
-                Ok(Body::Note)
+                Ok(Body::FileStart)
             }
             // The server begins by naming the file that was asked for.
             (_, None) => Ok(Body::Note),
@@ -168,10 +173,10 @@ fn body(kind: u8, server_id: u64, flags: u64, mut input: Cursor<'_>) -> Result<B
         }
         kind::QUERY => {
             let (_thread_and_time, database_length, _error) = (input.take(8)?, input.byte()?, input.take(2)?);
-            let _session_settings = input.prefixed(2)?;
+            let is_utf8 = is_utf8_session(Cursor::new(input.prefixed(2)?)).unwrap_or(false);
             let database = text(input.take(database_length)?);
             input.byte()?;
-            Body::Query { database, text: input.rest() }
+            Body::Query { database, text: input.rest(), is_utf8 }
         }
         kind::TABLE_MAP => Body::TableMap(TableMap::decode(input)?),
         kind::WRITE_ROWS_V1 | kind::WRITE_ROWS => rows(Operation::Insert, input)?,
@@ -197,6 +202,25 @@ fn body(kind: u8, server_id: u64, flags: u64, mut input: Cursor<'_>) -> Result<B
     })
 }
 
+/// Finds the client's collation among a session's settings, each of which has a code and a length of its own.
+fn is_utf8_session(mut settings: Cursor<'_>) -> Result<bool, Malformed> {
+    loop {
+        match settings.byte()? {
+            // Flags and the steps of AUTO_INCREMENT, then the SQL mode, then the catalog.
+            0 | 3 => settings.take(4)?,
+            1 => settings.take(8)?,
+            6 => settings.prefixed(1)?,
+            // The usual collations of utf8mb3 and utf8mb4. Missing one only makes DDL clear more rules.
+            4 => {
+                return Ok(
+                    matches!(settings.little_endian(2)?, 33 | 45 | 46 | 83 | 192..=247 | 255..=323 | 2048..=2559),
+                );
+            }
+            _ => return Ok(false),
+        };
+    }
+}
+
 /// MySQL 8.3 logs a GTID that has a tag as numbered fields, in which every integer has a variable length.
 fn tagged_gtid(mut input: Cursor<'_>) -> Result<String, Malformed> {
     let input = &mut input;
@@ -217,10 +241,4 @@ fn varint(input: &mut Cursor<'_>) -> Result<u64, Malformed> {
         8 => input.byte().and_then(|_| input.little_endian(8)),
         more => Ok(input.little_endian(more + 1)? >> (more + 1)),
     }
-}
-
-/// Writes 16 bytes as a UUID.
-pub fn hyphenated(bytes: &[u8]) -> String {
-    let hyphen = |at| if [4, 6, 8, 10].contains(&at) { "-" } else { "" };
-    bytes.iter().enumerate().map(|(at, byte)| format!("{}{byte:02x}", hyphen(at))).collect()
 }

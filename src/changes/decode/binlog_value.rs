@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use super::binlog::hyphenated;
 use super::cursor::{Cursor, Malformed, big_endian, little_endian};
 
 /// How many bytes a DECIMAL needs for a group of 0 to 9 digits.
@@ -133,7 +132,7 @@ impl Layout {
             (Self::String { .. }, Encoding::Ascii) => {
                 String::from_utf8(bytes.into()).ok().filter(|it| it.is_ascii())
             }
-            (Self::String { .. }, Encoding::Latin1) => bytes.iter().map(|&byte| latin1(byte)).collect(),
+            (Self::String { .. }, Encoding::Latin1) => windows_1252(bytes),
             (Self::String { .. }, Encoding::Uuid) => Some(hyphenated(&sixteen_bytes(bytes)?)),
             _ => None,
         }
@@ -147,11 +146,18 @@ pub fn sixteen_bytes(logged: &[u8]) -> Option<[u8; 16]> {
     Some(bytes)
 }
 
-fn latin1(byte: u8) -> Option<char> {
-    match byte {
+pub fn windows_1252(bytes: &[u8]) -> Option<String> {
+    let character = |&byte: &u8| match byte {
         0x80..=0x9f => WINDOWS_1252.chars().nth(usize::from(byte - 0x80)),
         _ => Some(byte.into()),
-    }
+    };
+    bytes.iter().map(character).collect()
+}
+
+/// Writes 16 bytes as a UUID.
+pub fn hyphenated(bytes: &[u8]) -> String {
+    let hyphen = |at| if [4, 6, 8, 10].contains(&at) { "-" } else { "" };
+    bytes.iter().enumerate().map(|(at, byte)| format!("{}{byte:02x}", hyphen(at))).collect()
 }
 
 /// How many digits each group of a DECIMAL holds. Groups of nine are counted outwards from the point.

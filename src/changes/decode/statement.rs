@@ -1,7 +1,11 @@
 //! What a statement in the binary log may have changed, judged by its first words and the names in it.
 
-/// A statement's text in lower case.
-pub struct Statement(String);
+pub struct Statement {
+    /// In lower case.
+    text: String,
+    /// Whether it has characters that could not be decoded.
+    is_garbled: bool,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Kind<'a> {
@@ -23,12 +27,12 @@ pub enum Kind<'a> {
 }
 
 impl Statement {
-    pub fn new(text: &[u8]) -> Self {
-        Self(String::from_utf8_lossy(text).to_lowercase())
+    pub fn new(text: &[u8], is_utf8: bool) -> Self {
+        Self { text: String::from_utf8_lossy(text).to_lowercase(), is_garbled: !is_utf8 && !text.is_ascii() }
     }
 
     pub fn kind(&self) -> Kind<'_> {
-        let (first, rest) = next_word(&self.0);
+        let (first, rest) = next_word(&self.text);
         let (second, rest) = next_word(rest);
         match (first, second) {
             ("begin", _) | ("xa", "start") => Kind::Begin,
@@ -40,9 +44,11 @@ impl Statement {
             ("truncate", _) => Kind::Truncate,
             ("create" | "alter" | "drop" | "rename" | "repair", _) => Kind::Definition,
             (
-                "savepoint" | "rollback" | "release" | "grant" | "revoke" | "flush" | "analyze" | "optimize",
+                "savepoint" | "rollback" | "release" | "grant" | "revoke" | "flush" | "optimize",
                 _,
             )
+            // MariaDB's `ANALYZE UPDATE` runs the update.
+            | ("analyze", "table" | "tables")
             | ("set", "password" | "default")
             | ("", _) => Kind::Harmless,
             _ => Kind::Write,
@@ -50,11 +56,13 @@ impl Statement {
     }
 
     /// Whether `name` occurs as a whole word, in any case. A column or a string of that name counts too.
+    /// In a garbled statement, so does every name that is not ASCII.
     pub fn mentions(&self, name: &str) -> bool {
         let name = name.to_lowercase();
-        self.0.match_indices(&name).any(|(at, _)| {
-            !self.0[..at].ends_with(is_in_word) && !self.0[at + name.len()..].starts_with(is_in_word)
-        })
+        let is_word = |(at, _): (usize, &str)| {
+            !self.text[..at].ends_with(is_in_word) && !self.text[at + name.len()..].starts_with(is_in_word)
+        };
+        (self.is_garbled && !name.is_ascii()) || self.text.match_indices(&name).any(is_word)
     }
 }
 
@@ -96,13 +104,14 @@ mod tests {
             ("XA COMMIT X'6A',X'',1", Kind::XaCommit("x'6a',x'',1")),
             ("# Dummy event", Kind::Harmless),
         ] {
-            assert_eq!(Statement::new(text.as_bytes()).kind(), kind, "{text}");
+            assert_eq!(Statement::new(text.as_bytes(), true).kind(), kind, "{text}");
         }
     }
 
     #[test]
     fn a_name_is_mentioned_only_as_a_whole_word() {
-        let statement = Statement::new("RENAME TABLE d.`Shop items` TO shop_old, 商店 TO _brand".as_bytes());
+        let statement =
+            Statement::new("RENAME TABLE d.`Shop items` TO shop_old, 商店 TO _brand".as_bytes(), true);
         let names = ["shop items", "D", "商店", "brand", "old", "商"];
         assert_eq!(names.map(|name| statement.mentions(name)), [true, true, true, false, false, false]);
     }

@@ -62,7 +62,11 @@ pub async fn find(
     // Each table with the change of it that matters, which for the followed table is any.
     let mut pending = vec![(table.clone(), None)];
     while let Some((child, change)) = pending.pop() {
-        for key in foreign_keys(loads, &child, findings).await? {
+        let definition = definition(loads, &child, findings).await?;
+        if let Some(end) = end_of_version(&definition).filter(|_| change == Some(Trigger::Delete)) {
+            cascades.insert(Cascade { parent: child.clone(), trigger: Trigger::Update(vec![end]) });
+        }
+        for key in parse(&definition, &child.schema) {
             for trigger in key.triggers_of(change.as_ref()) {
                 if cascades.insert(Cascade { parent: key.parent.clone(), trigger: trigger.clone() }) {
                     pending.push((key.parent.clone(), Some(trigger)));
@@ -79,26 +83,36 @@ pub async fn find(
 }
 
 /// MariaDB's `information_schema` hides the actions from a user who may only SELECT, so the definition is read.
-async fn foreign_keys(
+/// It is empty if that cannot be done.
+async fn definition(
     loads: &mut Connection,
     table: &TableName,
     findings: &mut Vec<Finding>,
-) -> Result<Vec<ForeignKey>, Error> {
+) -> Result<String, Error> {
     match loads.simple_query(&format!("SHOW CREATE TABLE {}", table.quoted())).await {
-        Ok(rows) => last_row(rows).map(|[_, definition]| parse(&definition, &table.schema)),
-        Err(error) if error.number().is_some_and(|number| NO_SUCH_TABLE.contains(&number)) => Ok(Vec::new()),
+        Ok(rows) => last_row(rows).map(|[_, definition]| definition),
+        Err(error) if error.number().is_some_and(|number| NO_SUCH_TABLE.contains(&number)) => {
+            Ok(String::new())
+        }
         Err(error) if error.number().is_some_and(|number| DENIED.contains(&number)) => {
             let grant = format!("GRANT SELECT ON {} TO {};", table.quoted(), server::account(loads).await?);
             let problem =
                 format!("the foreign keys of {table} cannot be read, so cascades through it are missed");
             findings.push(Finding::new(Effect::Warning, problem).remedy(grant));
-            Ok(Vec::new())
+            Ok(String::new())
         }
         Err(error) => Err(error.into()),
     }
 }
 
-/// The server writes each as `FOREIGN KEY (…) REFERENCES [db.]table (…) [ON DELETE …] [ON UPDATE …]` on one line.
+/// MariaDB logs a DELETE from a system-versioned table as an UPDATE of this column.
+fn end_of_version(definition: &str) -> Option<String> {
+    let period = definition.lines().find_map(|line| line.trim().strip_prefix("PERIOD FOR SYSTEM_TIME"));
+    let named = period.and_then(|columns| columns.rsplit('`').nth(1));
+    definition.contains("WITH SYSTEM VERSIONING").then(|| named.unwrap_or("row_end").to_owned())
+}
+
+/// The server writes each foreign key as `FOREIGN KEY (…) REFERENCES [db.]table (…) [ON DELETE …] [ON UPDATE …]` on one line.
 fn parse(definition: &str, schema: &str) -> Vec<ForeignKey> {
     let key = |line: &str| {
         let tokens = sql::tokens(line, OriginKind::Mysql).filter(|(token, _)| *token != Token::Blank);

@@ -55,7 +55,7 @@ impl Catalog {
 pub async fn inspect(plan: &Plan, loads: &mut Connection) -> Result<Inspection<Catalog>, Error> {
     let [database] = last_row(loads.simple_query("SELECT DATABASE()").await?)?;
     let (mut tables, mut findings) = (Vec::new(), Vec::new());
-    for wanted in &plan.tables {
+    for (index, wanted) in plan.tables.iter().enumerate() {
         let written = wanted.name.replace('`', "");
         let (schema, table) = written.split_once('.').unwrap_or((&database, &written));
         let mut name = TableName { schema: schema.into(), table: table.into() };
@@ -63,10 +63,10 @@ pub async fn inspect(plan: &Plan, loads: &mut Connection) -> Result<Inspection<C
         let (mut columns, mut cascades) =
             (Vec::from_iter(wanted.columns.iter().map(|_| None)), BTreeSet::new());
         match found {
-            None => findings.push(Finding::missing_table(&wanted.name)),
+            None => findings.push(Finding::missing_table(&wanted.name).about(index)),
             Some([_, _, kind]) if kind == "VIEW" => {
                 let problem = format!("{name} is a view, which has no log; name the tables behind it");
-                findings.push(Finding::new(Effect::MissedChanges, problem));
+                findings.push(Finding::new(Effect::MissedChanges, problem).about(index));
             }
             Some([schema, table, _]) => {
                 name = TableName { schema, table };

@@ -16,19 +16,14 @@ use super::decode::Malformed;
 use super::decode::binlog::{Body, Decoder, Event, Unpacker};
 use super::error::{Error, in_time};
 use super::finding::Finding;
-use super::log::{Inspection, Log, Opened, Position, Server, Sink};
+use super::log::{Inspection, Log, Position, Server, Sink};
 use super::plan::Plan;
 use crate::config;
-use crate::origin::mysql::{Connection, Connector};
+use crate::origin::mysql::Connection;
 use catalog::Catalog;
 use stream::Stream;
 use transactions::Transactions;
 use visibility::Commit;
-
-/// Without autocommit a connection would read from its first snapshot for ever. The next two decide how
-/// `SHOW CREATE TABLE` quotes names, and the last ends a query that the proxy has given up on.
-const SESSION_SETTINGS: &str =
-    "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, lock_wait_timeout = 10";
 
 pub struct Mysql;
 
@@ -39,18 +34,7 @@ impl Log for Mysql {
     type Stream = Stream;
 
     async fn connect(origin: &config::Origin, server: Server) -> Result<Connection, Error> {
-        let connector = match server {
-            Server::Loads => Connector::new(origin)?,
-            Server::Source => {
-                // The log belongs to the whole server, and a user who may only read it can enter no database.
-                let mut origin = origin.clone();
-                origin.changes.database.iter_mut().for_each(|database| database.name = None);
-                Connector::for_changes(&origin)?
-            }
-        };
-        let mut connection = connector.connect().await?;
-        connection.simple_query(SESSION_SETTINGS).await?;
-        Ok(connection)
+        server::connect(origin, server).await
     }
 
     async fn inspect(
@@ -59,7 +43,8 @@ impl Log for Mysql {
         source: &mut Connection,
     ) -> Result<Inspection<Catalog>, Error> {
         let mut inspection = catalog::inspect(plan, loads).await?;
-        inspection.findings.splice(..0, server::inspect(source, &inspection.catalog).await?);
+        let findings = server::inspect(source, inspection.catalog.schemas().collect()).await?;
+        inspection.findings.splice(..0, findings);
         Ok(inspection)
     }
 
@@ -74,10 +59,26 @@ impl Log for Mysql {
         }
     }
 
-    async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<Opened<Self>, Error> {
-        let connection = in_time(Self::connect(origin, Server::Source)).await?;
-        let (stream, latest) = Stream::open(connection, saved).await?;
-        Ok(Opened { start: stream.start().clone(), stream, latest })
+    async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<(Stream, Position), Error> {
+        Stream::open(in_time(Self::connect(origin, Server::Source)).await?, saved).await
+    }
+
+    async fn end(
+        _: &config::Origin,
+        source: &mut Connection,
+        last: &Position,
+    ) -> Result<(Position, Commit), Error> {
+        let latest = stream::latest_commit(source).await?;
+        // After `RESET MASTER`, MariaDB leaves the stream waiting at its old place.
+        if latest.end.server != last.server || latest.end.is_before(last) {
+            return Err(Error::position_lost(Error::OtherLog));
+        }
+        Ok((latest.end.clone(), latest))
+    }
+
+    /// The binary log covers every table at all times.
+    async fn early_writers(_: &mut Connection, _: &Catalog, _: &[usize]) -> Result<Vec<Commit>, Error> {
+        Ok(Vec::new())
     }
 
     async fn read(
@@ -104,8 +105,12 @@ impl Log for Mysql {
         }
     }
 
-    async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<bool, Error> {
-        visibility::are_visible(loads, commits).await
+    async fn are_visible(
+        origin: &config::Origin,
+        loads: &mut Connection,
+        commits: &[Commit],
+    ) -> Result<bool, Error> {
+        visibility::are_visible(origin, loads, commits).await
     }
 }
 

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::catalog::Catalog;
 use crate::changes::error::Error;
 use crate::changes::finding::{Effect, Finding};
-use crate::changes::log::{cells, last_row, number};
-use crate::origin::mysql::Connection;
+use crate::changes::log::{Server, cells, last_row, number};
+use crate::config;
+use crate::origin::mysql::{Connection, Connector};
+
+/// Without autocommit a connection would read from its first snapshot for ever. The next two decide how
+/// `SHOW CREATE TABLE` quotes names, and the last ends a query that the proxy has given up on.
+const SESSION_SETTINGS: &str =
+    "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, lock_wait_timeout = 10";
 
 const SYNTAX_ERROR: u16 = 1064;
 /// Access denied to the user, and for want of a privilege.
@@ -20,8 +25,16 @@ const REQUIRED: [(&str, &str); 5] = [
     ("binlog_row_value_options", ""),
     ("log_bin_compress", "OFF"),
 ];
-const OTHER_VARIABLES: [&str; 5] =
-    ["log_bin", "gtid_mode", "read_only", "log_slave_updates", "log_replica_updates"];
+const OTHER_VARIABLES: [&str; 8] = [
+    "log_bin",
+    "gtid_mode",
+    "read_only",
+    "log_slave_updates",
+    "log_replica_updates",
+    "wsrep_on",
+    "gtid_slave_pos",
+    "gtid_current_pos",
+];
 
 /// MySQL changes this mode only one step at a time.
 const TURN_GTIDS_ON: &str = "SET PERSIST enforce_gtid_consistency = ON;
@@ -37,7 +50,23 @@ pub struct LogStatus {
     ignored: String,
 }
 
-pub async fn inspect(source: &mut Connection, catalog: &Catalog) -> Result<Vec<Finding>, Error> {
+pub async fn connect(origin: &config::Origin, server: Server) -> Result<Connection, Error> {
+    let connector = match server {
+        Server::Loads => Connector::new(origin)?,
+        Server::Source => {
+            // The log belongs to the whole server, and a user who may only read it can enter no database.
+            let mut origin = origin.clone();
+            origin.changes.database.iter_mut().for_each(|database| database.name = None);
+            Connector::for_changes(&origin)?
+        }
+    };
+    let mut connection = connector.connect().await?;
+    connection.simple_query(SESSION_SETTINGS).await?;
+    Ok(connection)
+}
+
+/// `schemas` are the databases in which a change can reach a followed table.
+pub async fn inspect(source: &mut Connection, schemas: Vec<&str>) -> Result<Vec<Finding>, Error> {
     let variables = variables(source).await?;
     let differs = |name: &str, wanted: &str| variables.get(name).filter(|value| *value != wanted);
     let mut findings = Vec::new();
@@ -47,7 +76,7 @@ pub async fn inspect(source: &mut Connection, catalog: &Catalog) -> Result<Vec<F
         findings.push(Finding::new(Effect::NoReading, "log_bin is OFF").remedy(options));
     } else {
         match log_status(source).await {
-            Ok(status) => findings.extend(catalog.schemas().filter_map(|schema| status.leaves_out(schema))),
+            Ok(status) => findings.extend(status.leaves_out(&schemas)),
             Err(error) if is_denial(&error) => findings.push(missing_grant(source).await?),
             Err(error) => return Err(error),
         }
@@ -71,11 +100,34 @@ pub async fn inspect(source: &mut Connection, catalog: &Catalog) -> Result<Vec<F
     }
     let forgets_replicated =
         differs("log_slave_updates", "ON").or(differs("log_replica_updates", "ON")).is_some();
-    if forgets_replicated && differs("read_only", "OFF").is_some() {
-        let problem = "this replica does not log what it replicates; set `changes.url` to the primary";
+    if forgets_replicated && is_replica(source, &variables).await? {
+        let problem = "this replica does not log what it replicates; turn log_slave_updates on, or set `changes.url` to the primary";
         findings.push(Finding::new(Effect::MissedChanges, problem));
     }
     Ok(findings)
+}
+
+/// Whether changes arrive from another server. A replica need not be read-only, and may be stopped for a while.
+async fn is_replica(source: &mut Connection, variables: &BTreeMap<String, String>) -> Result<bool, Error> {
+    let value = |name: &str| variables.get(name).map_or("", String::as_str);
+    let is_latest =
+        |gtid: &str| !gtid.is_empty() && value("gtid_current_pos").split(',').any(|it| it == gtid);
+    if value("read_only") != "OFF"
+        || value("wsrep_on") == "ON"
+        || value("gtid_slave_pos").split(',').any(is_latest)
+    {
+        return Ok(true);
+    }
+    // MariaDB shows the replica's status only to a user with a further right.
+    let query = match source.is_mariadb() {
+        true => "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0",
+        false => "SHOW REPLICA STATUS",
+    };
+    match source.simple_query(query).await.map_err(Error::from) {
+        // MySQL has had that name since 8.0.22, and a missing grant has a finding of its own.
+        Err(Error::Database(error)) if error.number().is_some() => Ok(false),
+        rows => Ok(!rows?.is_empty()),
+    }
 }
 
 pub async fn is_logging(source: &mut Connection) -> Result<bool, Error> {
@@ -119,10 +171,15 @@ async fn variables(source: &mut Connection) -> Result<BTreeMap<String, String>, 
 }
 
 impl LogStatus {
-    fn leaves_out(&self, schema: &str) -> Option<Finding> {
-        let lists = |list: &str| list.split(',').any(|name| name == schema);
-        let is_logged = if self.only.is_empty() { !lists(&self.ignored) } else { lists(&self.only) };
-        let problem = format!("binlog_do_db or binlog_ignore_db keeps the database {schema} out of the log");
-        (!is_logged).then(|| Finding::new(Effect::MissedChanges, problem))
+    fn leaves_out(&self, schemas: &[&str]) -> Option<Finding> {
+        let problem = match self.ignored.split(',').find(|name| schemas.contains(name)) {
+            // The filter judges such a statement by its session's database, and not by the table that it names.
+            _ if !self.only.is_empty() => {
+                "binlog_do_db keeps a TRUNCATE or ALTER TABLE out of the log unless its session uses a listed database; \
+                 remove the option".to_owned()
+            }
+            schema => format!("binlog_ignore_db keeps the database {} out of the log", schema?),
+        };
+        Some(Finding::new(Effect::MissedChanges, problem))
     }
 }

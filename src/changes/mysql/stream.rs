@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::server;
-use super::visibility::{self, Commit, order};
-use crate::changes::decode::binlog::dump_request;
+use super::visibility::{self, Commit};
+use crate::changes::decode::binlog::{Decoder, dump_request};
 use crate::changes::error::{Error, in_time};
 use crate::changes::log::{Position, last_row};
 use crate::origin::mysql::Connection;
@@ -21,28 +21,35 @@ const SETTINGS: &str = "SET @master_binlog_checksum = @@global.binlog_checksum, 
 pub struct Stream {
     connection: Connection,
     start: Position,
+    /// The event that begins the first file, until it is passed on.
+    file_start: Option<Bytes>,
 }
 
 impl Stream {
-    /// Also returns the latest commit. Without a usable `saved` position, the stream starts after that.
-    pub async fn open(mut connection: Connection, saved: Option<&Position>) -> Result<(Self, Commit), Error> {
-        let latest = in_time(latest_commit(&mut connection)).await?;
-        let end = &latest.end;
+    /// Also returns where it starts. Without a usable `saved` position, that is the end of the log.
+    pub async fn open(
+        mut connection: Connection,
+        saved: Option<&Position>,
+    ) -> Result<(Self, Position), Error> {
+        let end = &in_time(latest_commit(&mut connection)).await?.end;
         // A position beyond the end is from before the log was reset, or the server restored from a backup.
         let is_usable = |saved: &&Position| {
-            saved.server == end.server
-                && u32::try_from(saved.offset).is_ok()
-                && order(&saved.file, saved.offset) <= order(&end.file, end.offset)
+            saved.server == end.server && u32::try_from(saved.offset).is_ok() && !end.is_before(saved)
         };
         let start = saved.filter(is_usable).unwrap_or(end).clone();
         // The server ends any other stream with the same id, so this one lies far above those that people give.
         let request = dump_request(fastrand::u32(1 << 31..), &start.file, start.offset as u32);
         in_time(connection.simple_query(SETTINGS)).await?;
         in_time(connection.send_command(&request)).await?;
-        let mut stream = Self { connection, start };
+        let mut stream = Self { connection, start: start.clone(), file_start: None };
         // The first event only names the file, but shows that the request was accepted.
         stream.next_event().await?;
-        Ok((stream, latest))
+        let file_start = stream.next_event().await?;
+        if ![0, Decoder::default().decode(&file_start)?.timestamp].contains(&start.file_time) {
+            return Err(Error::position_lost(Error::OtherLog));
+        }
+        stream.file_start = Some(file_start);
+        Ok((stream, start))
     }
 
     pub fn start(&self) -> &Position {
@@ -50,6 +57,9 @@ impl Stream {
     }
 
     pub async fn next_event(&mut self) -> Result<Bytes, Error> {
+        if let Some(event) = self.file_start.take() {
+            return Ok(event);
+        }
         match in_time(self.connection.read_packet()).await {
             Ok(packet) if packet.first() == Some(&0) => Ok(packet.slice(1..)),
             Ok(_) => Err(Error::StreamEnded),
@@ -62,7 +72,7 @@ impl Stream {
 }
 
 /// The end of the log, with the GTIDs of all that lies before it.
-async fn latest_commit(connection: &mut Connection) -> Result<Commit, Error> {
+pub async fn latest_commit(connection: &mut Connection) -> Result<Commit, Error> {
     let server = visibility::identity(connection).await?;
     let status = server::log_status(connection).await?;
     let gtids = if connection.is_mariadb() {
@@ -74,7 +84,11 @@ async fn latest_commit(connection: &mut Connection) -> Result<Commit, Error> {
         let [executed] = last_row(connection.simple_query("SELECT @@global.gtid_executed").await?)?;
         format!("{},{executed}", without_owners(&owned)).replace('\n', "")
     };
-    Ok(Commit { end: Position { server, file: status.file, offset: status.offset }, gtids, xa: None })
+    Ok(Commit {
+        end: Position { server, file: status.file, file_time: 0, offset: status.offset },
+        gtids,
+        xa: None,
+    })
 }
 
 /// Turns `uuid:5#12:6#13`, where a thread's id follows each `#`, into the set `uuid:5:6`.

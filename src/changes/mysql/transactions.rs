@@ -69,12 +69,18 @@ impl<'a> Transactions<'a> {
         let length = event.end.map_or(0, |end| end.wrapping_sub(self.position.offset as u32).cast_signed());
         self.position.offset += u64::try_from(length).unwrap_or(0);
         match event.body {
-            Ok(Body::Rotate { file, offset }) => (self.position.file, self.position.offset) = (file, offset),
+            Ok(Body::Rotate { file, offset }) => {
+                self.position =
+                    Position { server: take(&mut self.position.server), file, file_time: 0, offset };
+            }
+            Ok(Body::FileStart) => self.position.file_time = event.timestamp,
             Ok(Body::Gtid { gtid, open }) => {
                 (self.current.gtid, self.current.state) =
                     (gtid, if open { State::Open } else { State::Announced });
             }
-            Ok(Body::Query { database, text }) => self.read_statement(&database, &Statement::new(text)),
+            Ok(Body::Query { database, text, is_utf8 }) => {
+                self.read_statement(&database, &Statement::new(text, is_utf8))
+            }
             Ok(Body::TableMap(map)) => {
                 self.current.tables.insert(map.id, MappedTable::new(self.plan, self.catalog, map));
             }

@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use super::server;
 use crate::changes::error::Error;
-use crate::changes::log::{Position, cells, last_row, number};
+use crate::changes::log::{Position, Server, cells, last_row, number};
+use crate::config;
 use crate::origin::mysql::Connection;
 
 /// Tells servers apart, even two that were given the same `server_id`.
 const MYSQL_IDENTITY: &str = "SELECT @@server_uuid";
 const MARIADB_IDENTITY: &str = "SELECT CONCAT_WS(':', @@server_id, @@hostname, @@port)";
+
+/// Far more than the events that begin a file take, even with a thousand replication domains.
+const MAX_FILE_START: u64 = 64 << 10;
 
 pub struct Commit {
     pub end: Position,
@@ -24,20 +29,40 @@ pub async fn identity(connection: &mut Connection) -> Result<String, Error> {
     Ok(identity)
 }
 
-/// The place in MariaDB's log before which every commit is visible.
-pub async fn snapshot_position(connection: &mut Connection) -> Result<(String, u64), Error> {
-    let rows = connection.simple_query("SHOW STATUS LIKE 'Binlog\\_snapshot\\_%'").await?;
+/// Whether MariaDB's snapshot position, before which commits are visible, has passed `end`.
+///
+/// The commit that fills a file moves that position to the next file before the storage engine has made it. Only a
+/// later commit, or the checkpoint that says that the earlier files are done with, shows that it is made.
+async fn snapshot_has_passed(
+    origin: &config::Origin,
+    loads: &mut Connection,
+    end: &Position,
+) -> Result<bool, Error> {
+    let rows = loads.simple_query("SHOW STATUS LIKE 'Binlog\\_snapshot\\_%'").await?;
     let [file, offset] = rows.try_into().map_err(|_| Error::UnexpectedAnswer)?;
     let ([_, file], [_, offset]) = (cells(file)?, cells(offset)?);
-    Ok((file, number(&offset)?))
+    let snapshot = Position { file, offset: number(&offset)?, ..Position::default() };
+    if snapshot.is_before(end) || snapshot.file == end.file || snapshot.offset > MAX_FILE_START {
+        return Ok(!snapshot.is_before(end));
+    }
+    let query = format!("SHOW BINLOG EVENTS IN '{}' LIMIT 8", snapshot.file.replace('\'', "''"));
+    for event in server::connect(origin, Server::Source).await?.simple_query(&query).await? {
+        let [_, start, kind, _, _, file] = cells(event)?;
+        let is_later_commit = kind == "Gtid" && number::<u64>(&start)? < snapshot.offset;
+        if is_later_commit
+            || (kind == "Binlog_checkpoint" && end.is_before(&Position { file, ..Position::default() }))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
-/// Orders places in one server's log. A file's number can outgrow its six digits.
-pub fn order(file: &str, offset: u64) -> (usize, &str, u64) {
-    (file.len(), file, offset)
-}
-
-pub async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<bool, Error> {
+pub async fn are_visible(
+    origin: &config::Origin,
+    loads: &mut Connection,
+    commits: &[Commit],
+) -> Result<bool, Error> {
     let gtids = || commits.iter().flat_map(|commit| commit.gtids.split(',')).filter(|gtid| !gtid.is_empty());
     if !loads.is_mariadb() {
         return wait(loads, "WAIT_FOR_EXECUTED_GTID_SET", gtids().collect()).await;
@@ -45,8 +70,7 @@ pub async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<b
     let server = identity(loads).await?;
     let Some(Commit { end, .. }) = commits.last() else { return Ok(true) };
     let logged_is_visible = if server == end.server {
-        let (file, offset) = snapshot_position(loads).await?;
-        order(&file, offset) >= order(&end.file, end.offset)
+        snapshot_has_passed(origin, loads, end).await?
     } else {
         // On a replica this position moves after the commit. It takes only the last GTID of each domain.
         let last: BTreeMap<_, _> = gtids().map(|gtid| (gtid.split('-').next(), gtid)).collect();

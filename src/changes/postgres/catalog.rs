@@ -1,5 +1,7 @@
 //! The followed tables as PostgreSQL's catalog has them, and whether the publication shows all their changes.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
@@ -36,6 +38,8 @@ pub struct Column {
     #[serde(skip)]
     pub has_old_value: bool,
     is_generated: bool,
+    /// Whether the stream has its text in that encoding, and not in UTF-8.
+    pub is_windows_1252: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -62,6 +66,11 @@ struct Relation {
     published_columns: Option<Vec<String>>,
     /// The columns whose old values are logged. `None` for all, under `REPLICA IDENTITY FULL`.
     identity: Option<Vec<String>>,
+    has_primary_key: bool,
+    /// Whether any publication names its columns.
+    has_column_list: bool,
+    /// The columns that make UPDATE and DELETE fail, if they are in the replica identity of a published table.
+    unfit_for_identity: Vec<String>,
     /// Only for the table itself.
     columns: Vec<Column>,
     version: String,
@@ -73,6 +82,11 @@ const PARTITIONED_TABLE: char = 'p';
 impl Catalog {
     pub fn tables_of(&self, oid: u32) -> &[usize] {
         self.tables_of.get(&oid).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn relations_of(&self, tables: &[usize]) -> impl Iterator<Item = u32> {
+        let is_wanted = |own: &[usize]| own.iter().any(|table| tables.contains(table));
+        self.tables_of.iter().filter(move |(_, own)| is_wanted(own)).map(|(oid, _)| *oid)
     }
 
     pub fn columns(&self, table: usize) -> &[Option<Column>] {
@@ -102,7 +116,9 @@ pub async fn inspect(plan: &Plan, loads: &mut Connection) -> Result<Inspection<C
     let (mut catalog, mut findings, mut table_versions) = (Catalog::default(), Vec::new(), Vec::new());
     for (index, (table, tree)) in plan.tables.iter().zip(&trees).enumerate() {
         let columns: Vec<_> = table.columns.iter().map(|wanted| column(tree, wanted)).collect();
-        findings.extend(table_findings(plan, table, tree, &columns));
+        findings.extend(
+            table_findings(plan, table, tree, &columns).into_iter().map(|finding| finding.about(index)),
+        );
         catalog.columns.push(columns);
         tree.iter().for_each(|relation| catalog.tables_of.entry(relation.oid).or_default().push(index));
         let versions = tree.iter().map(|relation| format!("{};", relation.version));
@@ -156,39 +172,69 @@ fn publication_findings(name: &str, is_complete: Option<bool>, trees: &[Vec<Rela
     } else {
         escape_identifier(name)
     };
-    let mut absent: Vec<_> = trees.iter().flat_map(|tree| unpublished(tree)).collect();
-    absent.sort_unstable();
-    absent.dedup();
-    let absent = absent.join(", ");
     let Some(is_complete) = is_complete else {
-        let tables = if absent.is_empty() { String::new() } else { format!(" FOR TABLE {absent}") };
+        let all = Vec::from_iter(BTreeSet::from_iter(trees.iter().flat_map(|tree| safe_to_publish(tree))));
+        let tables = if all.is_empty() { String::new() } else { format!(" FOR TABLE {}", all.join(", ")) };
         let finding = Finding::new(Effect::NoReading, format!("the publication {name} does not exist"));
         return vec![finding.remedy(format!("CREATE PUBLICATION {quoted}{tables};"))];
     };
-    let missed = |problem: &str, remedy: &str| {
-        let finding =
-            Finding::new(Effect::MissedChanges, format!("the publication {name} leaves out {problem}"));
-        finding.remedy(format!("ALTER PUBLICATION {quoted} {remedy};"))
-    };
-    let kinds = (!is_complete)
-        .then(|| missed("some kinds of change", "SET (publish = 'insert, update, delete, truncate')"));
-    let tables = (!absent.is_empty()).then(|| missed(&absent, &format!("ADD TABLE {absent}")));
-    kinds.into_iter().chain(tables).collect()
+    let missed =
+        |what: &str| Finding::new(Effect::MissedChanges, format!("the publication {name} leaves out {what}"));
+    if !is_complete {
+        // Widening it would make the UPDATEs fail on those of its other tables that have no replica identity.
+        return vec![missed("some kinds of change; set `changes.publication` to a new name")];
+    }
+    let (mut findings, mut advised) = (Vec::new(), BTreeSet::new());
+    for (index, tree) in trees.iter().enumerate() {
+        let absent: Vec<_> = tree.iter().filter(|it| it.is_absent()).map(|it| it.name.as_str()).collect();
+        if absent.is_empty() {
+            continue;
+        }
+        let (finding, mut tables) = (missed(&absent.join(", ")).about(index), safe_to_publish(tree));
+        tables.retain(|table| advised.insert(table.clone()));
+        findings.push(match tables.is_empty() {
+            true => finding,
+            false => finding.remedy(format!("ALTER PUBLICATION {quoted} ADD TABLE {};", tables.join(", "))),
+        });
+    }
+    findings
 }
 
-/// The tables to add to the publication. Adding the first of a tree adds the others with it.
-fn unpublished(tree: &[Relation]) -> Vec<&str> {
-    let absent = tree.iter().filter(|relation| relation.kind == TABLE && !relation.is_published);
-    let absent: Vec<_> = absent.map(|relation| relation.name.as_str()).collect();
+/// What the publication lacks of a tree, as far as adding it makes no write fail.
+///
+/// Adding a partitioned table adds its later partitions too. Those inherit a primary key, but no REPLICA IDENTITY FULL.
+fn safe_to_publish(tree: &[Relation]) -> Vec<String> {
+    let absent: Vec<_> = tree.iter().filter(|relation| relation.is_absent()).collect();
+    let is_whole_safe = tree.iter().all(|relation| !relation.is_published && relation.can_be_published());
     match tree.first() {
-        Some(root) if !absent.is_empty() && !tree.iter().any(|relation| relation.is_published) => {
-            vec![&root.name]
+        Some(root) if !absent.is_empty() && is_whole_safe && (root.kind == TABLE || root.has_primary_key) => {
+            vec![root.name.clone()]
         }
-        _ => absent,
+        _ => absent.iter().filter(|it| it.can_be_published()).map(|it| format!("ONLY {}", it.name)).collect(),
     }
 }
 
 impl Relation {
+    fn is_absent(&self) -> bool {
+        self.kind == TABLE && !self.is_published
+    }
+
+    /// Why REPLICA IDENTITY FULL would make its UPDATEs and DELETEs fail.
+    fn obstacle_to_full(&self) -> Option<String> {
+        let generated =
+            self.unfit_for_identity.first().map(|column| format!("its column {column} is generated"));
+        generated.or_else(|| self.has_column_list.then(|| "a publication lists its columns".into()))
+    }
+
+    /// Whether its UPDATEs and DELETEs work in a publication, once it has the replica identity that is advised.
+    fn can_be_published(&self) -> bool {
+        match &self.identity {
+            Some(identity) if identity.is_empty() => self.obstacle_to_full().is_none(),
+            Some(identity) => !identity.iter().any(|column| self.unfit_for_identity.contains(column)),
+            None => self.unfit_for_identity.is_empty(),
+        }
+    }
+
     fn logs_old(&self, column: &Column) -> bool {
         self.identity.as_ref().is_none_or(|identity| identity.contains(&column.name))
     }
@@ -201,9 +247,6 @@ impl Relation {
             return vec![missed("is a view or a foreign table, which has no log; name the tables behind it")];
         }
         let mut findings = Vec::new();
-        if !self.is_logged {
-            findings.push(missed("is unlogged").remedy(format!("ALTER TABLE {name} SET LOGGED;")));
-        }
         if self.is_filtered {
             findings.push(missed(
                 "is published with a WHERE clause, which hides changes; publish it without one",
@@ -214,14 +257,27 @@ impl Relation {
         if let Some(column) = needed.iter().find(is_left_out) {
             findings.push(needless(&format!("is published without its column {}", column.name)));
         }
-        let full_identity = format!("ALTER TABLE {name} REPLICA IDENTITY FULL;");
-        if self.kind == TABLE && self.identity.as_ref().is_some_and(Vec::is_empty) {
-            let problem = "has no primary key, so in a publication its UPDATEs and DELETEs fail";
-            findings.push(needless(problem).remedy(full_identity));
-        } else if let Some(column) = needed.iter().find(|column| !self.logs_old(column)) {
-            findings.push(
-                needless(&format!("does not log the old value of {}", column.name)).remedy(full_identity),
-            );
+        if self.kind == TABLE && !self.can_be_published() {
+            let problem = "needs a primary key without generated columns as its replica identity, \
+                or in a publication its UPDATEs and DELETEs fail";
+            return vec![missed(problem)];
+        }
+        let problem = match needed.iter().find(|column| !self.logs_old(column)) {
+            _ if self.kind == TABLE && self.identity.as_ref().is_some_and(Vec::is_empty) => {
+                Some("has no primary key, so in a publication its UPDATEs and DELETEs fail".to_owned())
+            }
+            column => column.map(|column| format!("does not log the old value of {}", column.name)),
+        };
+        findings.extend(problem.map(|problem| match self.obstacle_to_full() {
+            None => needless(&problem).remedy(format!("ALTER TABLE {name} REPLICA IDENTITY FULL;")),
+            Some(obstacle) => needless(&format!(
+                "{problem}; a full replica identity would make its UPDATEs fail, as {obstacle}, \
+                 so make the column part of a unique index and use that as the replica identity"
+            )),
+        }));
+        // This comes after the replica identity, because a publication of all tables takes the table in at once.
+        if !self.is_logged {
+            findings.push(missed("is unlogged").remedy(format!("ALTER TABLE {name} SET LOGGED;")));
         }
         findings
     }

@@ -3,23 +3,24 @@
 mod catalog;
 mod server;
 mod slot;
+mod stream;
 mod transactions;
 mod visibility;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval};
 
 use super::decode::pgoutput;
-use super::error::{DATABASE_PATIENCE, Error, in_time};
+use super::error::{Error, in_time};
 use super::finding::{Effect, Finding};
-use super::log::{Inspection, Log, Opened, Position, Server, Sink};
+use super::log::{Inspection, Log, Position, Server, Sink};
 use super::plan::Plan;
 use crate::config;
 use crate::origin::postgres::{Connection, Connector};
 use catalog::Catalog;
-use slot::Stream;
+use stream::Stream;
 use transactions::Transactions;
 use visibility::Commit;
 
@@ -65,44 +66,66 @@ impl Log for Postgres {
         }
     }
 
-    async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<Opened<Self>, Error> {
-        let (stream, latest) = slot::open(origin, saved).await?;
-        Ok(Opened { start: stream.start.clone(), stream, latest: Commit { xid: None, lsn: latest } })
+    async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<(Stream, Position), Error> {
+        let stream = slot::open(origin, saved).await?;
+        let start = stream.start().clone();
+        Ok((stream, start))
+    }
+
+    async fn end(
+        origin: &config::Origin,
+        source: &mut Connection,
+        last: &Position,
+    ) -> Result<(Position, Commit), Error> {
+        let lsn = slot::end_of_log(origin, source).await?;
+        Ok((Position { offset: lsn, ..last.clone() }, Commit { xid: None, lsn }))
+    }
+
+    async fn early_writers(
+        source: &mut Connection,
+        catalog: &Catalog,
+        tables: &[usize],
+    ) -> Result<Vec<Commit>, Error> {
+        visibility::open_writers(source, catalog.relations_of(tables)).await
     }
 
     async fn read(
-        stream: Stream,
+        mut stream: Stream,
         plan: &Plan,
         catalog: &Catalog,
         sink: Sink<'_, Commit>,
     ) -> Result<Infallible, Error> {
-        let transactions = Transactions::new(plan, catalog, stream.start);
-        let Err(error) = pump(stream.connection, transactions, &sink).await;
+        let transactions = Transactions::new(plan, catalog, stream.start().clone());
+        let Err(error) = pump(stream.connection()?, transactions, &sink).await;
+        stream.close();
         Err(slot::drop_if_unusable(&plan.origin, error).await)
     }
 
-    async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<bool, Error> {
+    async fn are_visible(
+        _: &config::Origin,
+        loads: &mut Connection,
+        commits: &[Commit],
+    ) -> Result<bool, Error> {
         visibility::are_visible(loads, commits).await
     }
 }
 
 /// Reads messages while the sink has room, and reports the saved position all the while.
+///
+/// Silence is no failure: the server says nothing while it works through a large transaction on another table, and
+/// would only begin that again. A stream that has died is noticed by [`slot::end_of_log`].
 async fn pump(
-    mut connection: Connection,
+    connection: &mut Connection,
     mut transactions: Transactions<'_>,
     sink: &Sink<'_, Commit>,
 ) -> Result<Infallible, Error> {
     let mut status = interval(STATUS_INTERVAL);
     status.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut last_heard = Instant::now();
     loop {
         let message = tokio::select! {
             message = connection.read_copy() => message?.ok_or(Error::StreamEnded)?,
             _ = status.tick() => {
-                if last_heard.elapsed() > DATABASE_PATIENCE {
-                    return Err(Error::DatabaseSilent);
-                }
-                report(&mut connection, sink).await?;
+                report(connection, sink).await?;
                 continue;
             }
         };
@@ -111,11 +134,10 @@ async fn pump(
             loop {
                 tokio::select! {
                     () = &mut sent => break,
-                    _ = status.tick() => report(&mut connection, sink).await?,
+                    _ = status.tick() => report(connection, sink).await?,
                 }
             }
         }
-        last_heard = Instant::now();
         // Messages that are already buffered arrive without a wait, and must not keep the other stages from running.
         tokio::task::coop::consume_budget().await;
     }

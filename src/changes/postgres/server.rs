@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::slot::APPLICATION_NAME;
+use super::slot::{self, APPLICATION_NAME};
 use crate::changes::error::Error;
 use crate::changes::finding::{Effect, Finding};
 use crate::changes::log::last_row;
@@ -34,8 +34,8 @@ pub async fn inspect(
     loads: &mut Connection,
     source: &mut Connection,
 ) -> Result<Vec<Finding>, Error> {
-    let slot = &origin.changes.slot;
-    let settings: Settings = json(source.query(include_str!("server.sql"), &[slot]).await?)?;
+    let [slot, second_name] = &slot::names(origin);
+    let settings: Settings = json(source.query(include_str!("server.sql"), &[slot, second_name]).await?)?;
     let mut findings = settings.findings(slot);
     let place = |database: &Option<config::Database>| database.clone().map(|it| (it.hosts, it.name));
     let is_another_server = place(&origin.database) != place(&origin.changes.database);
@@ -102,8 +102,8 @@ impl Settings {
             ));
         }
         if self.keeps_unlimited_wal {
-            let problem =
-                "max_slot_wal_keep_size is unlimited, so the slot can fill the disk while no proxy runs";
+            let problem = "max_slot_wal_keep_size is unlimited, so the slot is temporary, and the rules are cleared \
+                when another proxy takes over, as in a rolling deploy; a limit, which holds for all slots, avoids that";
             findings.push(
                 Finding::new(Effect::Warning, problem).remedy(reload("max_slot_wal_keep_size = '10GB'")),
             );

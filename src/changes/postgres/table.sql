@@ -21,10 +21,23 @@ SELECT coalesce(json_agg(json_build_object(
         WHERE indrelid = c.oid AND indimmediate
           AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
         ORDER BY attnum) END,
+    'has_primary_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
+    -- An UPDATE or DELETE fails if a publication leaves out a column of the replica identity. A column list in any
+    -- publication counts as that under REPLICA IDENTITY FULL, and since PostgreSQL 18 so does a generated column.
+    'has_column_list', EXISTS (
+        SELECT FROM pg_publication_rel r
+        WHERE prrelid = ANY (c.oid || ARRAY(SELECT pg_partition_ancestors(c.oid)::oid))
+          AND to_jsonb(r) ->> 'prattrs' IS NOT NULL),
+    'unfit_for_identity', ARRAY(
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+          AND current_setting('server_version_num')::int >= 180000
+        ORDER BY attnum),
     'columns', ARRAY(
         SELECT json_build_object(
             'name', attname,
             'is_generated', attgenerated <> '',
+            'is_windows_1252', current_setting('server_encoding') = 'WIN1252',
             'spelling', CASE
                 WHEN base.typname = 'citext' OR NOT collisdeterministic THEN 'any_case'
                 WHEN base.typname = 'bpchar' THEN 'padded'

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::catalog::{Catalog, Column, Spelling};
 use super::visibility::Commit;
 use crate::changes::decode::Malformed;
+use crate::changes::decode::binlog_value::windows_1252;
 use crate::changes::decode::pgoutput::{self, Cell, Message};
 use crate::changes::log::{Change, Position, Transaction};
 use crate::changes::plan::Plan;
@@ -121,14 +122,16 @@ impl Tuples<'_> {
 
 fn value(cell: Option<&Cell<'_>>, column: &Column) -> Value {
     let text = match cell {
-        Some(Cell::Text(bytes)) => String::from_utf8_lossy(bytes),
+        Some(Cell::Text(bytes)) if column.is_windows_1252 => windows_1252(bytes),
+        Some(Cell::Text(bytes)) => String::from_utf8(bytes.to_vec()).ok(),
         Some(Cell::Null) => return Value::Null,
-        Some(Cell::Unchanged) | None => return Value::Unknown,
+        Some(Cell::Unchanged) | None => None,
     };
+    let Some(text) = text else { return Value::Unknown };
     match column.spelling {
-        Spelling::Plain => Value::Text(text.into()),
+        Spelling::Plain => Value::Text(text),
         Spelling::Padded => Value::Text(text.trim_end_matches(' ').into()),
-        Spelling::AnyCase => Value::AnyCase(text.into()),
-        Spelling::Ambiguous => Value::Ambiguous(text.into()),
+        Spelling::AnyCase => Value::AnyCase(text),
+        Spelling::Ambiguous => Value::Ambiguous(text),
     }
 }

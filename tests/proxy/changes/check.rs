@@ -96,8 +96,7 @@ fn what_a_publication_hides_is_named() {
         &[
             "WHERE clause",
             "without its column brand_id",
-            "SET (publish",
-            "ADD TABLE public.brand",
+            "some kinds of change",
             "is generated",
             "another database or program",
         ],
@@ -133,4 +132,46 @@ fn the_log_may_have_a_login_of_its_own() {
         shops.sql("UPDATE shop SET name = 'z' WHERE id = 1");
         follower.becomes("shop:1", "z");
     }
+}
+
+/// The cases with generated columns can fail only on PostgreSQL 18, which `scripts/test-conda` runs.
+#[test]
+fn the_sql_that_it_prints_makes_no_write_fail() {
+    let later_partition = "CREATE TABLE later PARTITION OF note DEFAULT; INSERT INTO note (id) VALUES (20);";
+    let twice = "twice int GENERATED ALWAYS AS (2 * id) STORED";
+    for (set_up, later) in [
+        (format!("CREATE TABLE note (id int PRIMARY KEY, shop_id int, {twice})"), ""),
+        (format!("CREATE TABLE note (id int, shop_id int, {twice})"), ""),
+        (format!("CREATE TABLE note (id int, shop_id int, {twice} PRIMARY KEY)"), ""),
+        ("CREATE TABLE note (id int PRIMARY KEY, shop_id int); CREATE PUBLICATION other FOR TABLE note (id)".into(), ""),
+        ("CREATE TABLE note (id int, shop_id int); CREATE PUBLICATION herdgate FOR ALL TABLES WITH (publish = 'insert');
+          CREATE TABLE unlisted AS SELECT 1 AS id".into(), "DELETE FROM unlisted;"),
+        ("CREATE TABLE note (id int, shop_id int) PARTITION BY LIST (id);
+          CREATE TABLE first PARTITION OF note FOR VALUES IN (1)".into(), later_partition),
+    ] {
+        let shops = Shops::new(Engine::Postgres);
+        shops.sql(&format!("DROP PUBLICATION herdgate; {set_up}; INSERT INTO note (id) VALUES (1)"));
+        let entry = "{ table = 'note', columns.id = 'shop_id' }";
+        let config = shops.config(&rule("notes:<id:int>", "SELECT count(*) FROM note WHERE shop_id = $1", entry));
+        // Advice may lead to more advice.
+        for _ in 0..2 {
+            shops.sql(&remedies(&check(&config).1));
+        }
+        let left = format!("{later} UPDATE note SET shop_id = 2; DELETE FROM note; SELECT count(*) FROM note");
+        assert_eq!(shops.sql(&left), "0", "{set_up}");
+    }
+}
+
+#[test]
+fn a_filter_that_can_hide_a_truncate_is_named() {
+    let server = logging_server(Engine::mysql_or_mariadb(), &["--binlog-do-db=listed"]);
+    let shops = Shops::on(&server);
+    shops.sql(&format!(
+        "CREATE DATABASE listed; RENAME TABLE shop TO listed.shop; GRANT SELECT ON listed.* TO {}",
+        shops.name
+    ));
+    let rules = shop_names()
+        .replace("FROM shop", "FROM listed.shop")
+        .replace("table = 'shop'", "table = 'listed.shop'");
+    expect(&shops.config(&rules), 1, &["binlog_do_db"]);
 }

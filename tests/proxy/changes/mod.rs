@@ -10,6 +10,8 @@ mod history;
 mod mappings;
 mod mysql;
 mod postgres;
+mod proof;
+mod slots;
 mod spelling;
 mod topologies;
 

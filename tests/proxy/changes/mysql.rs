@@ -147,10 +147,13 @@ fn only_a_log_that_was_purged_before_it_was_read_clears_the_rule() {
 }
 
 #[test]
-fn loads_from_a_replica_wait_for_it() {
+fn a_replica_without_a_log_of_its_own_is_refused_as_the_source_and_loads_wait_for_it() {
     let engine = Engine::mysql_or_mariadb();
-    let (shops, replica, redis) =
-        (Shops::alone(engine), logging_server(engine, &["--server-id=2"]), Redis::start());
+    let (shops, replica, redis) = (
+        Shops::alone(engine),
+        logging_server(engine, &["--server-id=2", "--log-slave-updates=OFF"]),
+        Redis::start(),
+    );
     let (user, port, password) = (&shops.name, shops.server().port, databases::PASSWORD);
     let link = match engine {
         Engine::Mysql => "CHANGE REPLICATION SOURCE TO SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1".to_owned(),
@@ -165,6 +168,8 @@ fn loads_from_a_replica_wait_for_it() {
     });
 
     let replica_url = shops.url.replace(&port.to_string(), &replica.port.to_string());
+    let (status, output) = check(&shops.config(&shop_names()).replace(&shops.url, &replica_url));
+    assert!(status == 1 && output.contains("does not log what it replicates"), "{output}");
     let config = shops
         .config(&shop_names())
         .replace(&shops.url, &format!("{replica_url}'\nchanges.url = '{}", shops.url));
@@ -177,4 +182,103 @@ fn loads_from_a_replica_wait_for_it() {
     becomes(&proxy, "shop:1", "a");
     replica.admin("START REPLICA SQL_THREAD").unwrap();
     becomes(&proxy, "shop:1", "z");
+}
+
+#[test]
+fn the_commit_that_fills_a_file_is_waited_for_like_any_other() {
+    let shops = Shops::on(&logging_server(Engine::mysql_or_mariadb(), &["--max-binlog-size=65536"]));
+    shops.sql("CREATE TABLE pad (text longtext)");
+    let follower = shops.follow(&shop_names());
+    follower.becomes("shop:1", "a");
+    thread::scope(|scope| {
+        let _held = shops.hold_commits();
+        scope.spawn(|| {
+            shops
+                .sql("BEGIN; UPDATE shop SET name = 'z'; INSERT INTO pad VALUES (REPEAT('x', 70000)); COMMIT")
+        });
+        shops.await_held_commit();
+        eventually("the commit is waited for", || follower.proxy.metric("changes_lag_seconds") > 0);
+        follower.still_holds("shop:1", "a");
+    });
+    follower.becomes("shop:1", "z");
+}
+
+fn reset_log(shops: &Shops) -> &str {
+    if shops.engine == Engine::Mysql { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" }
+}
+
+#[test]
+fn a_log_that_is_reset_under_its_reader_clears_the_rule() {
+    let shops = Shops::alone(Engine::mysql_or_mariadb());
+    shops.sql(reset_log(&shops));
+    shops.add_many(1000);
+    let follower = shops.follow(&shop_names());
+    follower.becomes("shop:1", "a");
+    shops.sql(&format!("{}; UPDATE shop SET name = 'z' WHERE id = 1", reset_log(&shops)));
+    follower.becomes("shop:1", "z");
+    assert!(follower.clearings("lost_position") > 0);
+}
+
+#[test]
+fn a_log_that_was_reset_and_has_grown_as_long_again_clears_the_rule() {
+    let (shops, redis) = (Shops::alone(Engine::mysql_or_mariadb()), Redis::start());
+    for (round, name) in ["y", "z"].into_iter().enumerate() {
+        // A file is known by the second in which it was begun.
+        shops.sql(&format!(
+            "DO SLEEP({round}); {}; UPDATE shop SET name = '{name}' WHERE id = 1",
+            reset_log(&shops)
+        ));
+        let proxy = start_proxy(&redis.url(), &shops.config(&shop_names()));
+        await_reading(&proxy);
+        becomes(&proxy, "shop:1", name);
+    }
+}
+
+#[test]
+fn a_delete_from_a_system_versioned_parent_cascades_too() {
+    let period =
+        "born timestamp(6) AS ROW START, gone timestamp(6) AS ROW END, PERIOD FOR SYSTEM_TIME (born, gone),";
+    for period in ["", period].into_iter().filter(|_| Engine::mysql_or_mariadb() == Engine::Mariadb) {
+        let shops = Shops::new(Engine::Mariadb);
+        shops.sql(&format!(
+            "CREATE TABLE owner (id int, name text, {period} PRIMARY KEY (id)) WITH SYSTEM VERSIONING;
+             INSERT INTO owner (id) VALUES (1), (2);
+             ALTER TABLE shop ADD FOREIGN KEY (brand_id) REFERENCES owner (id) ON DELETE CASCADE"
+        ));
+        let follower = shops.follow(&shop_names());
+        follower.proxy.allow("cascades to");
+        follower.becomes("shop:1 shop:2", "a b");
+        shops.sql("UPDATE owner SET name = 'x'; UPDATE shop SET name = 'z' WHERE id = 1");
+        follower.becomes("shop:1", "z");
+        assert_eq!(unplanned_clearings(&follower.proxy), 0);
+        shops.sql("DELETE FROM owner WHERE id = 2");
+        follower.becomes("shop:2", "-");
+    }
+}
+
+#[test]
+fn analyzing_an_update_runs_it() {
+    if Engine::mysql_or_mariadb() == Engine::Mariadb {
+        let shops = Shops::new(Engine::Mariadb);
+        let follower = shops.follow(&shop_names());
+        follower.becomes("shop:1", "a");
+        shops.sql("SET binlog_format = STATEMENT; ANALYZE UPDATE shop SET name = 'z'");
+        follower.becomes("shop:1", "z");
+    }
+}
+
+#[test]
+fn a_table_is_recognised_in_any_sessions_character_set() {
+    let shops = Shops::new(Engine::mysql_or_mariadb());
+    shops.sql("RENAME TABLE shop TO 商店; CREATE TABLE 临时 (id int)");
+    let follower = shops
+        .follow(&shop_names().replace("FROM shop", "FROM 商店").replace("table = 'shop'", "table = '商店'"));
+    follower.becomes("shop:1 shop:2", "a b");
+    shops.sql("TRUNCATE 临时; UPDATE 商店 SET name = 'z' WHERE id = 1");
+    follower.becomes("shop:1", "z");
+    assert_eq!(unplanned_clearings(&follower.proxy), 0);
+    shops.sql(
+        "SET @text = CONVERT('TRUNCATE 商店' USING gbk); SET NAMES gbk; PREPARE it FROM @text; EXECUTE it",
+    );
+    follower.becomes("shop:2", "-");
 }

@@ -209,3 +209,33 @@ fn loads_from_a_standby_wait_for_its_replay() {
     standby.admin("SELECT pg_wal_replay_resume()").unwrap();
     becomes(&proxy, "shop:1", "z");
 }
+
+#[test]
+fn a_byte_that_has_no_form_in_utf_8_stops_nothing() {
+    let server = logging_server(Engine::Postgres, &[]);
+    // The last is one whose text only the server can convert, so the reader must skip the change.
+    for (encoding, is_cleared) in [("SQL_ASCII", false), ("WIN1252", false), ("WIN1250", true)] {
+        let shops = Shops(server.create_database());
+        let name = &shops.name;
+        let again =
+            format!("DROP DATABASE {name}; CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0");
+        server.admin(&format!("{again}; ALTER ROLE {name} REPLICATION")).unwrap();
+        shops.sql(&format!(
+            "{TABLES} CREATE PUBLICATION herdgate FOR ALL TABLES; ALTER TABLE shop REPLICA IDENTITY FULL"
+        ));
+        let follower = shops.follow(
+            &(shop_names()
+                + &rule(
+                    "id:<name>",
+                    "SELECT id FROM shop WHERE name = $1",
+                    "{ table = 'brand', columns.name = 'name' }",
+                )),
+        );
+        follower.proxy.allow("old value of name");
+        follower.becomes("shop:1 shop:3 id:é€", "a c -");
+        shops.sql(r"UPDATE shop SET name = E'\x81' WHERE id = 2");
+        shops.sql("UPDATE shop SET name = 'é€' WHERE id = 1; INSERT INTO brand VALUES (3, 'é€')");
+        follower.becomes("shop:1 id:é€", "é€ 1");
+        assert_eq!(unplanned_clearings(&follower.proxy) > 0, is_cleared, "{encoding}");
+    }
+}
