@@ -1,8 +1,9 @@
 """This version and the last release in front of one Redis. Arguments: their two binaries, in that order."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,16 @@ from harness.report import Report, expect
 from harness.servers import Server, connect
 
 HERD = 20
+# Seconds: how long a reader is watched to see that it waits, and the build and TTL of a refreshed key.
+GLANCE = 0.5
+BUILD_TIME = 1
+REFRESHED_TTL = 6
 CLIENT_FILLED = """
     [[rules]]
     name = "shop"
     pattern = "shop:<id:int>"
     filled_by = "client"
-    fill_timeout = "{}"
+    fill_timeout = "1m"
     refresh_ahead = true
 """
 
@@ -56,8 +61,27 @@ class Fleet:
                     pass
         return reads
 
-    def side_keys(self) -> set[str]:
-        return set(map(str, self.redis.client.keys())) - {"shop:1"}
+    def begin_refresh(self) -> None:
+        """Returns once the first proxy has given a reader nil for a value that has not expired."""
+
+        def is_refreshed() -> bool:
+            with connect(self.first.port) as client:
+                expect(client.get("shop:1"), None)
+                time.sleep(BUILD_TIME)
+                client.set("shop:1", "earlier", ex=REFRESHED_TTL)
+                while client.get("shop:1"):
+                    time.sleep(0.005)
+            if self.redis.client.exists("shop:1") or self.copies():
+                return True
+            # The value has expired unnoticed, as on a machine that stalled.
+            self.redis.client.flushall()
+            return False
+
+        wait_until("a refresh", is_refreshed)
+
+    def copies(self) -> list[str]:
+        """The side keys to which the release moves a value while it is refreshed."""
+        return list(map(str, self.redis.client.keys("*}k:shop:1")))
 
 
 def asks_for_lease(command: str) -> bool:
@@ -66,15 +90,16 @@ def asks_for_lease(command: str) -> bool:
 
 
 @contextmanager
-def fleet(first: Path, second: Path, first_rules: str | None, second_loads: bool) -> Iterator[Fleet]:
+def fleet(binaries: list[Path], rules: list[str | None]) -> Iterator[Fleet]:
+    # The threads end last, since a failed case can leave readers that wait until their proxy has gone.
     with (
+        ThreadPoolExecutor(2 * HERD + 1) as threads,
         Server() as redis,
         Origin() as origin,
-        ThreadPoolExecutor(2 * HERD + 1) as threads,
-        proxy(first, redis.port, first_rules or origin.rule()) as one,
-        proxy(second, redis.port, origin.rule() if second_loads else "") as other,
+        proxy(binaries[0], redis.port, origin.rule() if rules[0] is None else rules[0]) as first,
+        proxy(binaries[1], redis.port, origin.rule() if rules[1] is None else rules[1]) as second,
     ):
-        yield Fleet(redis, origin, one, other, threads)
+        yield Fleet(redis, origin, first, second, threads)
 
 
 def a_herd_on_both_makes_one_fetch(fleet: Fleet) -> None:
@@ -119,66 +144,68 @@ def absence_is_shared_until_the_other_writes(fleet: Fleet) -> None:
     expect(fleet.origin.count(404), 2)
 
 
-def while_a_client_builds(fleet: Fleet) -> None:
-    expect(call(fleet.first, "GET", "shop:1"), None)
+def a_herd_costs_each_half_one_build(fleet: Fleet) -> None:
+    """The halves keep different records of a build, and neither mistakes the other's for its own."""
+    halves = (fleet.first, fleet.second)
+    expect([call(through, "GET", "shop:1") for through in halves], [None] * 2)
+    reads = [fleet.begin_read(through) for through in halves * HERD]
+    expect(len(wait(reads, GLANCE).done), 0)
+    call(fleet.first, "SET", "shop:1", "built")
+    expect({read.result() for read in reads}, {"built"})
 
 
-def after_a_build_timed_out(fleet: Fleet) -> None:
-    expect([call(fleet.first, "GET", "shop:1") for _ in range(2)], [None] * 2)
-
-
-def while_a_client_refreshes_ahead(fleet: Fleet) -> None:
-    def is_moved_aside() -> bool:
-        # The value is stored again if it has expired unnoticed, as on a machine that stalled.
-        fleet.redis.client.set("shop:1", "earlier", nx=True, ex=6)
-        return call(fleet.first, "GET", "shop:1") is None and bool(fleet.redis.client.keys("*}k:shop:1"))
-
-    wait_until("a refresh", is_moved_aside)
-
-
-def release_is_unharmed(fleet: Fleet, loads: bool) -> None:
-    """The release knows no client-filled rules, so it has either none for the key, or a loader."""
-    assert fleet.side_keys(), "the client-filled rule left no record"
-    expect(call(fleet.second, "GET", "shop:1"), "café 1" if loads else None)
+def a_set_through_the_other_ends_a_refresh(fleet: Fleet) -> None:
+    fleet.begin_refresh()
     call(fleet.second, "SET", "shop:1", "built")
     expect([call(through, "GET", "shop:1") for through in (fleet.first, fleet.second)], ["built"] * 2)
-    expect(
-        [line for line in fleet.second.process.log().splitlines() if "WARN" in line or "ERROR" in line], []
-    )
 
 
-def title(case: Callable[[Fleet], None]) -> str:
-    return case.__name__.replace("_", " ").capitalize()
+def a_del_through_the_other_during_a_refresh(fleet: Fleet) -> None:
+    """The release goes on serving a copy that it has moved aside, but only until its TTL ends."""
+    fleet.begin_refresh()
+    call(fleet.second, "DEL", "shop:1")
+    expect(call(fleet.second, "GET", "shop:1"), None)
+    for copy in fleet.copies():
+        assert fleet.redis.client.pttl(copy) != -1, "the copy has no TTL"
+        time.sleep(REFRESHED_TTL)
+    # Whoever was handed the refresh has written nothing, so a reader may now wait for that.
+    read = fleet.begin_read(fleet.first)
+    wait([read], GLANCE)
+    call(fleet.second, "SET", "shop:1", "built")
+    assert read.result() in (None, "built"), read.result()
+
+
+def a_proxy_without_the_rule_fills_the_key(fleet: Fleet) -> None:
+    expect([call(through, "GET", "shop:1") for through in (fleet.first, fleet.second)], [None] * 2)
+    read = fleet.begin_read(fleet.first)
+    expect(len(wait([read], GLANCE).done), 0)
+    call(fleet.second, "SET", "shop:1", "built")
+    expect(read.result(), "built")
+
+
+Case = Callable[[Fleet], None]
+# Each case has the rules of the first and the second proxy. None stands for a loader.
+CASES: list[tuple[Case, str | None, str | None]] = [
+    (a_herd_on_both_makes_one_fetch, None, None),
+    (the_other_takes_over_when_the_holder_dies, None, None),
+    (a_set_through_the_other_beats_a_load, None, None),
+    (a_del_through_the_other_beats_a_load, None, None),
+    (absence_is_shared_until_the_other_writes, None, None),
+    (a_herd_costs_each_half_one_build, CLIENT_FILLED, CLIENT_FILLED),
+    (a_set_through_the_other_ends_a_refresh, CLIENT_FILLED, CLIENT_FILLED),
+    (a_del_through_the_other_during_a_refresh, CLIENT_FILLED, CLIENT_FILLED),
+    (a_proxy_without_the_rule_fills_the_key, CLIENT_FILLED, ""),
+]
 
 
 def main(current: Path, released: Path) -> int:
     report = Report()
-    for case in (
-        a_herd_on_both_makes_one_fetch,
-        the_other_takes_over_when_the_holder_dies,
-        a_set_through_the_other_beats_a_load,
-        a_del_through_the_other_beats_a_load,
-        absence_is_shared_until_the_other_writes,
-    ):
-        for column, first, second in (
-            ("this version", current, released),
-            ("the release", released, current),
-        ):
-            with report.check(title(case), column), fleet(first, second, None, second_loads=True) as running:
+    for case, *rules in CASES:
+        title = case.__name__.replace("_", " ").capitalize()
+        for column, binaries in ("this version", [current, released]), ("the release", [released, current]):
+            with report.check(title, column), fleet(binaries, rules) as running:
                 case(running)
-    report.print_table("The proxy that loads first is")
-
-    for case, fill_timeout in (
-        (while_a_client_builds, "1m"),
-        (after_a_build_timed_out, "1s"),
-        (while_a_client_refreshes_ahead, "2s"),
-    ):
-        for column, loads in (("no rule", False), ("a loader", True)):
-            rules = CLIENT_FILLED.format(fill_timeout)
-            with report.check(title(case), column), fleet(current, released, rules, loads) as running:
-                case(running)
-                release_is_unharmed(running, loads)
-    report.print_table("Beside a client-filled rule, the release has")
+    report.print_table("The first proxy is")
     return report.finish()
 
 
