@@ -1,157 +1,152 @@
-"""The applications, and a fleet of one of them in front of a Redis of its own.
+"""The applications, and what the proxy must do for each.
 
-An application reads lines of `TAG CASE ID`, serves each as a concurrent request, and prints `TAG VALUE`. CASE
-names a way to cache. To build a value, it fetches ORIGIN_URL/ID, so that the origin counts the builds. It
-keeps the value for TTL seconds in the Redis at REDIS_PORT.
+An application reads lines of `TAG CASE ID`, serves each as a concurrent request, and prints `TAG ANSWER`.
+Every request first reads a session from the Redis at REDIS_PORT. A request that fails is answered with
+`failed:` and the reason.
+
+CASE names a way to cache a shop. To build one, the application fetches ORIGIN_URL/ID, so that the origin
+counts the builds. If the origin has no such shop, it stores nothing and answers `none`. It keeps a shop for
+ten minutes, or for 3 s if the ID is below 1000. With `delete-` before it, CASE deletes the shop's key.
+
+Spring, Django and Rails have two more cases, which use the SQLite file at DATABASE. `row` caches a shop's
+name, and `rename` changes it in a transaction that deletes the key before it commits.
 """
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from enum import Enum
+from dataclasses import dataclass
 from pathlib import Path
 
-from harness.origin import Origin
-from harness.processes import JAVA, Command, Process
-from harness.proxy import proxy
-from harness.report import expect
-from harness.servers import Server
+from harness.processes import JAVA, Command
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-# Both in seconds.
-BUILD_TIME = 0.3
-TTL = 5
+SHORT_TTL = 3
+PROXIES = 3
+
+# The most builds that a herd may cost, by how its readers are connected.
+OWN_CONNECTIONS = 1
+POOLED = 2
+SHARED = POOLED + 2 * PROXIES
 
 
-class Route(Enum):
-    DIRECT = "directly"
-    PROXY = "through the proxy"
-    REFRESH_AHEAD = "with refresh_ahead"
-
-
-@dataclass
-class Application:
+@dataclass(frozen=True)
+class Case:
+    title: str
     name: str
+    # The most builds that a herd may cost. None stands for a pool that cannot hold the herd.
+    herd_builds: int | None
+    # The builds with which a hot key is renewed while nobody waits. A hash has None, since it is not renewed
+    # early: its expiry is a herd like any other.
+    renewal_builds: int | None = 1
+
+
+@dataclass(frozen=True)
+class Application:
     # The heading in docs/frameworks.md under which its rules stand.
     recipe: str
     command: Command
-    processes: int
-    # Concurrent requests to each process in a herd.
-    threads: int
-    # By CASE, the most builds that a herd may cost.
-    cases: Mapping[str, int]
-    # If set, the application is also measured under steady load, and this says what makes that hard.
-    handicap: str | None = None
-    # Cases that are requested beside the reads under steady load.
-    other_traffic: list[str] = field(default_factory=list)
+    cases: list[Case]
+    processes: int = PROXIES
+    herd: int = 200
+    # The seconds over which a herd arrives, and those that a build takes.
+    arrival: float = 0.1
+    build_time: float = 0.3
+    # Waiting readers can take every connection of its pool, so that the builder cannot write.
+    starves_builder: bool = False
+    # Its recipe has the proxy load the values.
+    has_loader: bool = False
+    # It leaves the cores nearly idle, so that others of its kind can be measured at the same time.
+    light: bool = False
 
 
 def spring(built: Path, main_class: str) -> Command:
     return [*JAVA, "-cp", f"{built}/spring/target/classes:{built}/spring/target/dependency/*", main_class]
 
 
+def php(recipe: str, script: str, *cases: Case) -> Application:
+    """A PHP process serves one request at a time, so some are left over for the other traffic."""
+    return Application(recipe, ["php", HERE / script], list(cases), processes=24, herd=16, light=True)
+
+
 def applications(built: Path) -> list[Application]:
     boot = spring(built, "cached.CachedApplication")
-    cacheable = {"@Cacheable": 1, "@Cacheable(sync=true)": 1}
-    rails: Command = ["ruby", HERE / "rails.rb"]
+    asyncio: Command = [sys.executable, HERE / "asyncio_shop.py"]
     return [
         Application(
-            "Spring Boot, Lettuce",
             "Spring Boot",
-            [*boot, "--spring.data.redis.client-type=lettuce"],
-            processes=3,
-            threads=16,
-            cases=cacheable,
-            handicap="one connection, with other traffic",
-            other_traffic=["visit"],
+            boot,
+            [Case("Spring, Lettuce", "find", SHARED), Case("Spring, `sync = true`", "sync", SHARED)],
         ),
         Application(
-            "Spring Boot, Jedis",
+            "Spring Boot",
+            [*boot, "--time-to-idle=true"],
+            # Every read renews the key.
+            [Case("Spring, time-to-idle", "find", SHARED, renewal_builds=0)],
+        ),
+        Application(
             "Spring Boot",
             [*boot, "--spring.data.redis.client-type=jedis"],
-            processes=3,
-            threads=8,
-            cases=cacheable,
-            handicap="more readers than its pool of 8",
+            [Case("Spring, Jedis's pools of 8", "find", None)],
+            starves_builder=True,
         ),
         Application(
-            "Django",
+            "Spring Boot with a loader",
+            [*boot, "--text=true"],
+            [Case("Spring, Lettuce, with a loader", "find", herd_builds=1)],
+            has_loader=True,
+        ),
+        Application(
             "Django",
             [sys.executable, HERE / "django_site.py"],
-            processes=4,
-            threads=12,
-            cases={"get_or_set": 1, "cache_page": 2},
+            [
+                Case("Django, `get_or_set`", "value", OWN_CONNECTIONS),
+                # A page is two keys: its list of headers, and itself.
+                Case("Django, `cache_page`", "page", 2 * OWN_CONNECTIONS, renewal_builds=2),
+            ],
         ),
-        Application("Rails, pool of 5", "Rails", [*rails, "5"], processes=4, threads=5, cases={"fetch": 1}),
+        Application("Rails", ["ruby", HERE / "rails.rb"], [Case("Rails, pools of 100", "fetch", POOLED)]),
+        php("Laravel", "laravel.php", Case("Laravel", "remember", OWN_CONNECTIONS)),
+        Application("redis-py", asyncio, [Case("redis.asyncio", "get", POOLED)], herd=120),
         Application(
-            "Rails, no pool",
-            "Rails",
-            rails,
-            processes=4,
-            threads=1,
-            cases={"fetch": 1},
-            handicap="threads take turns on one connection",
+            "redis-py",
+            asyncio,
+            [Case("redis.asyncio, one pool of 100", "get", None)],
+            processes=1,
+            arrival=1,
+            build_time=0.7,
         ),
         Application(
-            "Laravel", "Laravel", ["php", HERE / "laravel.php"], processes=8, threads=1, cases={"remember": 1}
-        ),
-        Application(
-            "cache-manager",
             "cache-manager",
             ["node", built / "node/cache-manager.js"],
-            processes=4,
-            threads=12,
-            cases={"wrap": 1},
+            [Case("cache-manager", "wrap", SHARED)],
         ),
+        Application(
+            "apicache",
+            ["node", built / "node/apicache.js"],
+            [Case("apicache", "page", SHARED, renewal_builds=None)],
+        ),
+        Application(
+            "ASP.NET, HybridCache and FusionCache",
+            ["node", built / "node/replayed-aspnet.js"],
+            [Case("ASP.NET (replayed)", "get", SHARED, renewal_builds=None)],
+        ),
+        php("Drupal", "replayed.php", Case("Drupal (replayed)", "drupal", OWN_CONNECTIONS, None)),
+        php(
+            "Magento",
+            "replayed.php",
+            Case("Magento (replayed)", "magento", OWN_CONNECTIONS, None),
+            Case("Magento, `use_lua` (replayed)", "magento_lua", OWN_CONNECTIONS, None),
+        ),
+        php("WordPress", "replayed.php", Case("WordPress (replayed)", "wordpress", OWN_CONNECTIONS)),
     ]
 
 
 def recipe(heading: str) -> str:
     """The first TOML block under this heading of the manual, so that what it prints is what is tested."""
     manual = (ROOT / "docs/frameworks.md").read_text()
-    section = manual.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    section = manual.partition(f"\n### {heading}\n")[2].partition("\n#")[0]
     block = re.search(r"```toml\n(.*?)```", section, re.DOTALL)
     if not block:
         raise LookupError(f"docs/frameworks.md has no TOML under the heading {heading}")
     return block[1]
-
-
-@dataclass
-class Fleet:
-    processes: list[Process]
-    origin: Origin
-
-    def request(self, case: str, shop: object, threads: int) -> None:
-        for process in self.processes:
-            process.send("\n".join([f"- {case} {shop}"] * threads))
-
-    def expect_answers(self, shop: object, threads: int) -> None:
-        for process in self.processes:
-            expect([process.receive() for _ in range(threads)], [f"- café {shop}"] * threads)
-
-
-@contextmanager
-def fleet(application: Application, route: Route, binary: Path) -> Iterator[Fleet]:
-    """The processes are spread over two proxies, which have to agree through Redis on who builds."""
-    with Server() as redis, Origin(delay=BUILD_TIME) as origin, ExitStack() as stack:
-        ports = [redis.port]
-        if route is not Route.DIRECT:
-            rules = recipe(application.recipe)
-            if route is Route.REFRESH_AHEAD:
-                rules = rules.replace("[[rules]]", "[[rules]]\nrefresh_ahead = true")
-            ports = [stack.enter_context(proxy(binary, redis.port, rules)).port for _ in range(2)]
-        processes = []
-        for index in range(application.processes):
-            env = {"REDIS_PORT": str(ports[index % len(ports)]), "ORIGIN_URL": origin.url, "TTL": str(TTL)}
-            processes.append(stack.enter_context(Process(application.command, env)))
-        # A first request loads code and connects, which can take longer than any reader waits. Each has a key
-        # of its own, so that nobody waits for it.
-        for number, case in enumerate(application.cases):
-            for index, process in enumerate(processes):
-                process.send(f"- {case} first{number}{index}")
-            for index, process in enumerate(processes):
-                expect(process.receive(), f"- café first{number}{index}")
-        yield Fleet(processes, origin)

@@ -1,23 +1,26 @@
-"""A Django site in one file, with Django's own Redis backend."""
+"""A Django site in one file, with Django's own Redis backend. Each thread has a connection of its own."""
 
 import os
 import sys
-from threading import Thread
+import time
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
 from urllib.request import urlopen
-from wsgiref.util import setup_testing_defaults
 
+import django
 from django.conf import settings
+from django.contrib.sessions.backends.cache import SessionStore
 from django.core.cache import cache
-from django.core.wsgi import get_wsgi_application
+from django.db import connection, transaction
 from django.http import HttpRequest, HttpResponse
-from django.urls import path
+from django.test import RequestFactory
+from django.utils.cache import get_cache_key
 from django.views.decorators.cache import cache_page
 
-TTL = int(os.environ["TTL"])
-
 settings.configure(
-    ALLOWED_HOSTS=["127.0.0.1"],
-    ROOT_URLCONF=__name__,
+    ALLOWED_HOSTS=["testserver"],
+    SECRET_KEY="for a test",
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": os.environ.get("DATABASE")}},
     CACHES={
         "default": {
             "BACKEND": "django.core.cache.backends.redis.RedisCache",
@@ -25,33 +28,81 @@ settings.configure(
         }
     },
 )
+django.setup()
 
 
-def build(shop: str) -> bytes:
+def ttl(shop: str) -> int:
+    return 3 if int(shop) < 1000 else 600
+
+
+def build(shop: str) -> str:
     with urlopen(f"{os.environ['ORIGIN_URL']}/{shop}") as response:
-        return bytes(response.read())
+        return str(response.read().decode())
 
 
-def value(request: HttpRequest, shop: str) -> HttpResponse:
-    return HttpResponse(cache.get_or_set(f"shop:{shop}", lambda: build(shop), TTL))
+def page_request(shop: str) -> HttpRequest:
+    return RequestFactory().get(f"/shops/{shop}")
 
 
-@cache_page(TTL)
-def page(request: HttpRequest, shop: str) -> HttpResponse:
-    return HttpResponse(build(shop))
+def page(shop: str) -> str:
+    @cache_page(ttl(shop))
+    def view(_: HttpRequest) -> HttpResponse:
+        return HttpResponse(build(shop))
+
+    return view(page_request(shop)).content.decode()
 
 
-urlpatterns = [path("get_or_set/<shop>", value), path("cache_page/<shop>", page)]
-application = get_wsgi_application()
+def query_name(shop: str) -> str:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT name FROM shops WHERE id = %s", [shop])
+        [name] = cursor.fetchone()
+    time.sleep(0.005)
+    return str(name)
+
+
+@transaction.atomic
+def rename(shop: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE shops SET name = 'new' WHERE id = %s", [shop])
+    cache.delete(f"shop:{shop}")
+    # This stands for the rest of the transaction's work.
+    time.sleep(0.02)
+
+
+def handle(case: str, shop: str) -> str | None:
+    assert SessionStore(login.session_key)["user"] == "visitor"
+    match case:
+        case "value":
+            return cache.get_or_set(f"shop:{shop}", lambda: build(shop), ttl(shop))
+        case "page":
+            return page(shop)
+        case "row":
+            return cache.get_or_set(f"shop:{shop}", lambda: query_name(shop), ttl(shop))
+        case "rename":
+            rename(shop)
+            return "renamed"
+        case "delete-value":
+            cache.delete(f"shop:{shop}")
+        case "delete-page":
+            cache.delete(get_cache_key(page_request(shop)))
+    return "deleted"
 
 
 def serve(tag: str, case: str, shop: str) -> None:
-    environ = {"PATH_INFO": f"/{case}/{shop}"}
-    setup_testing_defaults(environ)
-    body = b"".join(application(environ, lambda *_: sys.stderr.buffer.write))
+    try:
+        answer = handle(case, shop)
+    except HTTPError:
+        answer = "none"
+    except Exception as error:  # noqa: BLE001 (a web server would answer 500)
+        answer = f"failed: {error!r}"
     # One write keeps the threads' lines apart.
-    os.write(sys.stdout.fileno(), b"%b %b\n" % (tag.encode(), body))
+    os.write(sys.stdout.fileno(), f"{tag} {answer}\n".encode())
 
 
-for line in sys.stdin:
-    Thread(target=serve, args=line.split()).start()
+login = SessionStore()
+login["user"] = "visitor"
+login.save()
+
+with ThreadPoolExecutor(100) as threads:
+    for line in sys.stdin:
+        threads.submit(serve, *line.split())

@@ -1,134 +1,185 @@
-"""Counts each framework's builds with and without the proxy. Arguments: the proxy, and the built programs."""
+"""Measures each application directly, with its recipe, and with the rules that `herdgate discover` prints.
+
+Arguments: the proxy, the folder of built programs, and optionally a part of the titles of the rows to run.
+"""
 
 import itertools
-import statistics
+import signal
+import subprocess
 import sys
-import threading
-import time
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from applications import BUILD_TIME, TTL, Application, Fleet, Route, applications, fleet
-from harness.processes import Process, wait_until
-from harness.report import Report, expect
+from applications import Application, Case, applications, recipe
+from fleet import fleet
+from goals import expiry_faults, herd_faults, median, slowest, stuck_origin_faults
+from harness.processes import HOST, PATIENCE, wait_until
+from harness.report import Report
+from harness.servers import Server
+from scenarios import Run, Scenarios
 
-# Under steady load each process gets a read this often, for this long. Both are in seconds.
-READ_INTERVAL = 0.025
-STEADY_TIME = 3.5 * TTL
-# As in a web server, a process serves only so many requests at once.
-MAX_REQUESTS = 24
-# Seconds. Builds that begin further apart than this belong to different expiries.
-EXPIRY_GAP = 2
+# A machine that stalls rightly costs more builds, so one run proves little. A scenario is repeated until
+# most of its runs have met the goal, or so many have missed it. The tables show all of the runs.
+MOST_MISSES = 5
+# The proxy has so many herds to find out that waiting starves the builder.
+LESSONS = 3
 
-shops = itertools.count(1000)
-
-
-def herd(running: Fleet, application: Application, case: str, certain_builds: int) -> int:
-    """The builds that one herd on a missing key costs. None ends until `certain_builds` have begun."""
-    shop = next(shops)
-    with running.origin.held():
-        running.request(case, shop, application.threads)
-        wait_until(f"{certain_builds} builds", lambda: running.origin.count(shop) >= certain_builds)
-    running.expect_answers(shop, application.threads)
-    return running.origin.count(shop)
-
-
-def check_herds(report: Report, application: Application, direct: Fleet, proxied: Fleet) -> None:
-    for case, allowed in application.cases.items():
-        row = f"{application.name}: {case}"
-        report.note(row, "requests", f"{application.processes} x {application.threads}")
-        with report.check(row, Route.DIRECT.value):
-            report.note(row, Route.DIRECT.value, herd(direct, application, case, application.processes))
-        with report.check(row, Route.PROXY.value):
-            # A machine that stalls for longer than `fill_timeout` rightly lets a herd through, so one of
-            # the three may be.
-            builds = [herd(proxied, application, case, 1) for _ in range(3)]
-            report.note(row, Route.PROXY.value, ", ".join(map(str, builds)))
-            assert statistics.median(builds) <= allowed, f"three herds cost {builds} builds"
+Figures = dict[str, Callable[[Run], float]]
+FIGURES: Figures = {
+    "Builds": lambda run: run.builds,
+    "Hot row, ms": lambda run: 1000 * slowest(run.herd),
+    "Stored rows, ms": lambda run: 1000 * slowest(run.stored),
+    "Missing rows, ms": lambda run: 1000 * slowest(run.missing),
+    "Failed": lambda run: len(run.failures()),
+}
+STALL_FIGURES: Figures = {
+    "Stored rows, ms": FIGURES["Stored rows, ms"],
+    "Their median, ms": lambda run: 1000 * median(run.stored),
+    "Failed": FIGURES["Failed"],
+}
 
 
-@dataclass
-class SteadyLoad:
-    builds_per_expiry: list[int]
-    slowest: float
-    # Requests that took at least half as long as a build, whether they built or waited.
-    slow: int
-
-    def __str__(self) -> str:
-        builds = ", ".join(map(str, self.builds_per_expiry))
-        return f"{builds} builds; {self.slow} slow; {self.slowest:.2f} s"
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    title: str
+    run: Callable[[Scenarios], Run]
+    faults: Callable[[Application, Case, Run, Run], Iterator[str]]
+    figures: Figures
+    least_runs: int
 
 
-def keep_busy(process: Process, cases: list[str], shop: int) -> list[float]:
-    """Sends requests at a fixed rate, except while too many are unanswered. Returns how long each took."""
-    places = threading.Semaphore(MAX_REQUESTS)
-
-    def await_answer() -> float:
-        try:
-            sent, _, value = process.receive().partition(" ")
-        finally:
-            places.release()
-        assert value in (f"café {shop}", "visited"), value
-        return time.monotonic() - float(sent)
-
-    answers = []
-    end = time.monotonic() + STEADY_TIME
-    with ThreadPoolExecutor(1) as receiver:
-        while time.monotonic() < end:
-            for case in cases:
-                places.acquire()
-                process.send(f"{time.monotonic()} {case} {shop}")
-                answers.append(receiver.submit(await_answer))
-            time.sleep(READ_INTERVAL)
-    return [answer.result() for answer in answers]
+COLD = Scenario("A cold key", Scenarios.cold_key, herd_faults, FIGURES, least_runs=2)
+DELETED = Scenario("A deleted key", Scenarios.deleted_key, herd_faults, FIGURES, least_runs=2)
+EXPIRY = Scenario("An expiry", Scenarios.expiry, expiry_faults, FIGURES, least_runs=1)
+STUCK = Scenario("A stuck origin", Scenarios.stuck_origin, stuck_origin_faults, STALL_FIGURES, least_runs=1)
 
 
-def steady_load(running: Fleet, application: Application) -> SteadyLoad:
-    """Reads one key through several expiries."""
-    shop = next(shops)
-    cases = [next(iter(application.cases)), *application.other_traffic]
-    expect(running.processes[0].ask(f"- {cases[0]} {shop}"), f"- café {shop}")
-    with ThreadPoolExecutor(len(running.processes)) as pool:
-        times = list(itertools.chain(*pool.map(lambda each: keep_busy(each, cases, shop), running.processes)))
+@contextmanager
+def discovering(binary: Path, redis: Server) -> Iterator[Callable[[], str]]:
+    """Yields a function that stops `herdgate discover` as Ctrl-C does, and returns its rules."""
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+        file.write(f'[redis]\nurl = "redis://{HOST}:{redis.port}"\n')
+        file.flush()
+        command = [str(binary), "discover", "--config", file.name, "--for", "1h"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as discover:
 
-    builds = [0]
-    for earlier, later in itertools.pairwise(f.began for f in running.origin.fetches if f.shop == str(shop)):
-        if later - earlier > EXPIRY_GAP and builds[-1]:
-            builds.append(0)
-        builds[-1] += 1
-    return SteadyLoad(builds, max(times), sum(took >= BUILD_TIME / 2 for took in times))
+            def stop() -> str:
+                discover.send_signal(signal.SIGINT)
+                rules, report = discover.communicate(timeout=PATIENCE)
+                return rules or "".join(f"# {line}\n" for line in report.splitlines())
 
-
-def check_steady_load(report: Report, application: Application, fleets: dict[Route, Fleet]) -> None:
-    row = f"{application.name}: {application.handicap}"
-    with report.check(row, Route.DIRECT.value), ThreadPoolExecutor(len(fleets)) as pool:
-        loads = dict(
-            zip(fleets, pool.map(steady_load, fleets.values(), itertools.repeat(application)), strict=True)
-        )
-        for route, load in loads.items():
-            report.note(row, route.value, load)
-        # A refresh has to end before the old value does, which a busy machine cannot promise each time.
-        # So the best expiry is judged, and all are printed.
-        assert min(loads[Route.REFRESH_AHEAD].builds_per_expiry) == 1, loads
-        assert max(loads[Route.DIRECT].builds_per_expiry) > 1, loads
+            try:
+                wait_until(
+                    "MONITOR", lambda: any("O" in each["flags"] for each in redis.client.client_list())
+                )
+                yield stop
+            finally:
+                discover.kill()
 
 
-def main(binary: Path, built: Path) -> int:
-    herds, steady = Report(), Report()
-    for application in applications(built):
-        routes = list(Route) if application.handicap else [Route.DIRECT, Route.PROXY]
-        with ExitStack() as stack:
-            fleets = {route: stack.enter_context(fleet(application, route, binary)) for route in routes}
-            check_herds(herds, application, fleets[Route.DIRECT], fleets[Route.PROXY])
-            if application.handicap:
-                check_steady_load(steady, application, fleets)
-    herds.print_table("Builds for a herd on a missing key")
-    status = herds.finish()
-    steady.print_table("Steady load: builds at each expiry; slow requests; the slowest")
-    return steady.finish() or status
+def span(values: Iterable[float]) -> str:
+    numbers = sorted(map(round, values))
+    return str(numbers[0]) if numbers[0] == numbers[-1] else f"{numbers[0]}–{numbers[-1]}"
+
+
+class Results:
+    def __init__(self, rows: list[str]) -> None:
+        self.tables = {scenario: Report(rows) for scenario in (COLD, DELETED, EXPIRY, STUCK)}
+        self.verdicts = Report(rows)
+
+
+class Comparison:
+    """One application. Creating it measures the direct runs, which those through the proxy are judged by."""
+
+    def __init__(self, binary: Path, application: Application, results: Results) -> None:
+        self._binary = binary
+        self._application = application
+        self._tables = results.tables
+        self._verdicts = results.verdicts
+        # A loader has one `ttl` for all of its keys, so no key of this application expires sooner.
+        self._scenarios = [COLD, DELETED, STUCK if application.has_loader else EXPIRY]
+        self._direct: dict[tuple[Case, Scenario], Run] = {}
+        with fleet(application, binary, None) as running:
+            # It sees only cold keys, so it must find Django's page, which is then written and never missed.
+            with discovering(binary, running.redis) as stop:
+                cases = {case: Scenarios(running, application, case) for case in application.cases}
+                for scenarios in cases.values():
+                    scenarios.cold_key()
+                self._discovered = stop()
+            for (case, scenarios), scenario in itertools.product(cases.items(), self._scenarios):
+                self._direct[case, scenario] = scenario.run(scenarios)
+
+    def try_recipe(self) -> None:
+        with fleet(self._application, self._binary, recipe(self._application.recipe)) as running:
+            for case in self._application.cases:
+                scenarios = Scenarios(running, self._application, case)
+                self._tables[COLD].note(case.title, "Herd", self._application.herd)
+                for scenario in self._scenarios:
+                    runs = self._judge(scenarios, case, scenario, scenario.title)
+                    for column, figure in scenario.figures.items():
+                        direct = figure(self._direct[case, scenario])
+                        self._tables[scenario].note(
+                            case.title, column, f"{direct:.0f} → {span(map(figure, runs))}"
+                        )
+
+    def try_discovered_rules(self) -> None:
+        assert "[[rules]]" in self._discovered, f"discover printed no rule:\n{self._discovered}"
+        with fleet(self._application, self._binary, self._discovered) as running:
+            for case in self._application.cases:
+                scenarios = Scenarios(running, self._application, case)
+                runs = self._judge(scenarios, case, COLD, "`discover`", rules=self._discovered)
+                self._tables[COLD].note(
+                    case.title, "Builds with `discover`", span(run.builds for run in runs)
+                )
+
+    def _judge(
+        self, scenarios: Scenarios, case: Case, scenario: Scenario, column: str, rules: str = ""
+    ) -> list[Run]:
+        """Runs the scenario until there is a verdict. `rules` are shown if the goal is missed."""
+        lessons = LESSONS if self._application.starves_builder and scenario is COLD else 0
+        runs = [scenario.run(scenarios) for _ in range(lessons)]
+        met = 0
+        misses: list[str] = []
+        while len(misses) < MOST_MISSES and (met <= len(misses) or met + len(misses) < scenario.least_runs):
+            runs.append(scenario.run(scenarios))
+            faults = scenario.faults(self._application, case, runs[-1], self._direct[case, scenario])
+            if miss := "; ".join(faults):
+                misses.append(miss)
+            else:
+                met += 1
+        with self._verdicts.check(case.title, column):
+            self._verdicts.note(case.title, column, f"{met} of {met + len(misses)}")
+            assert met > len(misses), "\n".join([*misses, rules])
+        return runs
+
+
+def compare(binary: Path, application: Application, results: Results) -> None:
+    with results.verdicts.check(application.cases[0].title, "Ran"):
+        comparison = Comparison(binary, application, results)
+        comparison.try_recipe()
+        if not application.has_loader:
+            comparison.try_discovered_rules()
+
+
+def main(binary: Path, built: Path, only: str = "") -> int:
+    chosen = [each for each in applications(built) if any(only in case.title for case in each.cases)]
+    results = Results([case.title for each in chosen for case in each.cases])
+    for application in chosen:
+        if not application.light:
+            compare(binary, application, results)
+    with ThreadPoolExecutor() as threads:
+        for application in chosen:
+            if application.light:
+                threads.submit(compare, binary, application, results)
+    for scenario, table in results.tables.items():
+        table.print_table(scenario.title)
+    results.verdicts.print_table("Runs that met the goal")
+    return results.verdicts.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:]))

@@ -10,6 +10,7 @@ use Illuminate\Redis\RedisManager;
 
 require 'Illuminate/Cache/autoload.php';
 require 'Illuminate/Redis/autoload.php';
+require __DIR__ . '/requests.php';
 
 $redis = new RedisManager(null, 'phpredis', [
     'options' => ['prefix' => 'laravel_database_'],
@@ -17,9 +18,12 @@ $redis = new RedisManager(null, 'phpredis', [
 ]);
 $cache = new Repository(new RedisStore($redis, 'laravel_cache', 'cache'));
 
-// A PHP process serves one request at a time.
-while (($line = fgets(STDIN)) !== false) {
-    [$tag, , $shop] = explode(' ', trim($line));
-    $build = fn (): string => file_get_contents(getenv('ORIGIN_URL') . "/$shop");
-    echo "$tag {$cache->remember("shop:$shop", (int) getenv('TTL'), $build)}\n";
-}
+// Laravel keeps a session in the cache, under its bare ID.
+$session = 'Yx3kq8VbT0mZr5LwJ7nC2dHs9FgA4uEp6RiO1tKe';
+$cache->put($session, 'logged in', 7200);
+
+serve(
+    fn (): mixed => $cache->get($session),
+    fn (string $case, string $shop): string => $cache->remember("shop:$shop", ttl($shop), fn () => build($shop)),
+    fn (string $case, string $shop): bool => $cache->forget("shop:$shop"),
+);

@@ -21,7 +21,7 @@ class _Server(ThreadingHTTPServer):
 
 
 class Origin:
-    """Answers /ID with `café ID` after `delay` seconds, and /404 with that status."""
+    """Answers /ID with `café ID` after `delay` seconds. One that begins with 404 gets that at once."""
 
     def __init__(self, delay: float = 0) -> None:
         self.fetches: list[Fetch] = []
@@ -34,10 +34,11 @@ class Origin:
                 shop = self.path.removeprefix("/")
                 origin.fetches.append(Fetch(shop, time.monotonic()))
                 origin._open.wait()
-                time.sleep(delay)
+                exists = not shop.startswith("404")
+                time.sleep(delay if exists else 0)
                 # Whoever asked may have been killed meanwhile.
                 with suppress(ConnectionError):
-                    self.send_response_only(404 if shop == "404" else 200)
+                    self.send_response_only(200 if exists else 404)
                     self.end_headers()
                     self.wfile.write(f"café {shop}".encode())
 

@@ -16,12 +16,12 @@ class Proxy(NamedTuple):
 
 
 @contextmanager
-def proxy(binary: Path, redis_port: int, config: str) -> Iterator[Proxy]:
+def proxy(binary: Path, redis_port: int, config: str, **env: str) -> Iterator[Proxy]:
     """`config` is TOML that continues the `[redis]` table, and may then begin others."""
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
         file.write('listen = "${HERDGATE_LISTEN}"\n[redis]\nurl = "${REDIS_URL}"\n' + config)
         file.flush()
-        with proxy_from_file(binary, redis_port, Path(file.name)) as started:
+        with proxy_from_file(binary, redis_port, Path(file.name), **env) as started:
             yield started
 
 

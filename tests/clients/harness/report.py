@@ -1,8 +1,8 @@
-"""Results, as tables with a closing count."""
+"""Results, as Markdown tables with a closing count."""
 
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -12,8 +12,9 @@ def expect(actual: object, expected: object) -> None:
 
 
 class Report:
-    def __init__(self) -> None:
-        self._rows: dict[str, dict[str, str]] = {}
+    def __init__(self, order: Iterable[str] = ()) -> None:
+        """The rows named in `order` come first, in that order, whenever their cells are noted."""
+        self._rows: dict[str, dict[str, str]] = {row: {} for row in order}
         self._passed = self._failed = 0
 
     def note(self, row: str, column: str, text: object) -> None:
@@ -33,13 +34,17 @@ class Report:
             self._passed += 1
 
     def print_table(self, title: str) -> None:
-        """Prints the cells noted since the last table."""
-        columns = list(dict.fromkeys(column for cells in self._rows.values() for column in cells))
+        """Prints the cells noted since the last table, if there are any."""
+        rows = {row: cells for row, cells in self._rows.items() if cells}
+        if not rows:
+            return
+        columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
         lines = [[title, *columns]]
-        lines += [[row, *(cells.get(column, "-") for column in columns)] for row, cells in self._rows.items()]
+        lines += [[row, *(cells.get(column, "-") for column in columns)] for row, cells in rows.items()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
         for line in lines:
-            print("   ".join(map(str.ljust, line, widths)).rstrip())
+            print("|", " | ".join(map(str.ljust, line, widths)), "|")
         print(flush=True)
         self._rows.clear()
 

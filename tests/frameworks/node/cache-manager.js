@@ -1,13 +1,13 @@
 // cache-manager, on which NestJS's cache is built, with its Redis store.
-import { createInterface } from "node:readline";
 import { createKeyv } from "@keyv/redis";
 import { createCache } from "cache-manager";
+import { build, REDIS_URL, serve, ttlSeconds } from "./requests.js";
 
-const { ORIGIN_URL, REDIS_PORT, TTL } = process.env;
-const cache = createCache({ stores: [createKeyv(`redis://127.0.0.1:${REDIS_PORT}`)], ttl: 1000 * Number(TTL) });
+const cache = createCache({ stores: [createKeyv(REDIS_URL)] });
+await cache.set("session:visitor", "logged in");
 
-createInterface({ input: process.stdin }).on("line", async (line) => {
-  const [tag, , shop] = line.split(" ");
-  const build = async () => (await fetch(`${ORIGIN_URL}/${shop}`)).text();
-  console.log(tag, await cache.wrap(`shop:${shop}`, build));
-});
+serve(
+  () => cache.get("session:visitor"),
+  (shop) => cache.wrap(`shop:${shop}`, () => build(shop), 1000 * ttlSeconds(shop)),
+  (shop) => cache.del(`shop:${shop}`),
+);

@@ -22,7 +22,7 @@ public final class Requests {
     try {
       System.out.println(words[0] + " " + handler.apply(words[1], words[2]));
     } catch (RuntimeException error) {
-      System.out.println(words[0] + " " + error);
+      System.out.println(words[0] + " failed: " + error);
     }
   }
 }
