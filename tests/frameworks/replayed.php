@@ -20,7 +20,7 @@ function load(Redis $redis, string $case, string $key): string|false
     return match ($case) {
         'drupal' => $redis->pipeline()->hGetAll($key)->exec()[0]['data'] ?? false,
         'magento', 'magento_lua' => $redis->hGet($key, 'd'),
-        'wordpress' => $redis->get($key),
+        'wordpress' => $redis->mGet([$key])[0],
     };
 }
 
