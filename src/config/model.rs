@@ -127,7 +127,7 @@ impl ClientTls {
 pub struct Log {
     pub json: bool,
     pub level: tracing::Level,
-    /// Whether log lines may name a key, which can hold personal data.
+    /// Whether the log and the status page may name a key, which can hold personal data.
     pub keys: bool,
 }
 

@@ -93,7 +93,7 @@ pub struct Log {
     pub format: LogFormat,
     /// The least level logged.
     pub level: LogLevel,
-    /// Name the key in the log line of a slow or failed load.
+    /// Name keys in the log and on the status page.
     #[default(true)]
     pub keys: bool,
 }
