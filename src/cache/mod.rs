@@ -32,7 +32,6 @@ pub use envelope::envelope_data;
 pub use folding::{fold, fold_number, fold_uuid};
 pub use keys::{side_key, side_key_owner};
 pub use listing::List;
-#[allow(unused_imports, reason = "nothing audits yet")]
 pub use loaded_values::{Fingerprint, fingerprint};
 pub use policy::{Life, epoch_millis};
 pub use records::{Record, SideRecords, side_records};

@@ -9,8 +9,9 @@
 //! 4. `term` saves the position before which all that is done. Repeating a deletion is harmless; skipping one is not.
 //!
 //! Nothing relies on that going well. `prover` checks the reader's position against the server's, `proof` tells every
-//! proxy, and `fallback` makes the values of a rule without proof short-lived.
+//! proxy, and `fallback` makes the values of a rule without proof short-lived. `audit` finds what no log shows.
 
+mod audit;
 mod check;
 mod checkpoint;
 mod clear;
@@ -45,6 +46,7 @@ use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tracing::info;
 
+pub use audit::register;
 pub use check::check;
 
 use crate::cache::Cache;

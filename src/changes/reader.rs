@@ -7,6 +7,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::audit;
 use super::error::{Error, in_time};
 use super::fallback;
 use super::inspect::Inspector;
@@ -53,6 +54,7 @@ async fn run<L: Log>(source: Source, stopped: oneshot::Receiver<()>) {
     tokio::select! {
         () = compete::<L>(&source, stopped) => {}
         never = fallback::run::<L>(&source) => match never {},
+        never = audit::run(&source) => match never {},
     }
 }
 

@@ -63,6 +63,11 @@ impl Source {
         self.standing(rule).followed_until(Instant::now())
     }
 
+    /// The same for all the origins that the rule follows.
+    pub fn proven_by_every_log(&self, rule: usize) -> Option<Instant> {
+        self.standings.proven_at(&self.rules[rule])
+    }
+
     pub fn standing(&self, rule: usize) -> Standing {
         self.standings.get(&self.plan.digests[rule], &self.rules[rule])
     }

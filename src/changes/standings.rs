@@ -48,11 +48,16 @@ impl Standings {
         (before, after)
     }
 
-    pub fn apply(&self, rule: &Rule) {
+    /// The oldest of the rule's proofs. `None` unless it is followed in each of its logs.
+    pub fn proven_at(&self, rule: &Rule) -> Option<Instant> {
         let (all, now) = (self.0.lock(), Instant::now());
-        let own = || all.get(&rule.config.name).into_iter().flat_map(BTreeMap::values);
-        rule.limit_life(own().filter_map(Standing::life_limit).min());
-        let is_followed = own().map(|standing| standing.followed_until(now).is_some()).min();
-        rule.metrics.followed.set(is_followed.unwrap_or(false).into());
+        all.get(&rule.config.name)?.values().map(|standing| standing.followed_until(now)).min()?
+    }
+
+    pub fn apply(&self, rule: &Rule) {
+        rule.metrics.followed.set(self.proven_at(rule).is_some().into());
+        let all = self.0.lock();
+        let own = all.get(&rule.config.name).into_iter().flat_map(BTreeMap::values);
+        rule.limit_life(own.filter_map(Standing::life_limit).min());
     }
 }

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
+use super::key_sample::KeySample;
+
 /// Any key with more than 1/64 of the reads is sure to be among this many.
 const SLOTS: usize = 64;
 /// One read in this many is sampled, which brings the sketch's cost to about a nanosecond a read.
@@ -32,6 +34,7 @@ struct Sketch {
     slots: Vec<Slot>,
     total: f64,
     exact_reads: u32,
+    hits: KeySample,
 }
 
 #[derive(Debug, Default)]
@@ -46,19 +49,22 @@ struct Slot {
 impl HotKeys {
     /// `serial` is any number that goes up by one with each read.
     #[inline]
-    pub(super) fn offer(&self, serial: u64, key: &[u8]) {
+    pub(super) fn offer(&self, serial: u64, key: &[u8], is_hit: bool) {
         if !self.sampling.load(Relaxed) {
-            self.record(key, 1);
+            self.record(key, 1, is_hit);
         } else if serial.wrapping_mul(SCATTER) < u64::MAX / SAMPLING {
-            self.record(key, SAMPLING);
+            self.record(key, SAMPLING, is_hit);
         }
     }
 
     #[cold]
-    fn record(&self, key: &[u8], weight: u64) {
+    fn record(&self, key: &[u8], weight: u64, is_hit: bool) {
         // Losing a sample is better than making a worker wait.
         let Some(mut sketch) = self.sketch.try_lock() else { return };
         sketch.add(key, weight as f64);
+        if is_hit {
+            sketch.hits.add(key, weight);
+        }
         if weight == 1 {
             sketch.exact_reads += 1;
             self.sampling.store(sketch.exact_reads >= EXACT_READS, Relaxed);
@@ -76,6 +82,13 @@ impl HotKeys {
         });
         sketch.exact_reads = 0;
         self.sampling.store(false, Relaxed);
+    }
+
+    /// A few of the keys that were hits since the last call.
+    pub fn take_sample(&self) -> Vec<Vec<u8>> {
+        // Counting every read again lets a quiet rule have a sample each time.
+        self.fade(1.0);
+        std::mem::take(&mut self.sketch.lock().hits).into_keys()
     }
 
     /// Keys with their share of recent reads, hottest first. A long key ends in `…`.
@@ -125,7 +138,7 @@ mod tests {
             let hot = HotKeys::default();
             for serial in 0..200_000 {
                 let key = if serial % stride == 1 { "hot".to_owned() } else { format!("cold:{serial}") };
-                hot.offer(serial, key.as_bytes());
+                hot.offer(serial, key.as_bytes(), true);
             }
             let (key, share) = hot.top(1).remove(0);
             assert_eq!(key, "hot");
@@ -135,14 +148,28 @@ mod tests {
     }
 
     #[test]
+    fn samples_reach_every_part_of_a_long_burst_but_no_miss() {
+        fastrand::seed(1);
+        let (hot, mut serials) = (HotKeys::default(), 0..);
+        let mut sampled = std::collections::BTreeSet::new();
+        for _ in 0..20 {
+            for (at, serial) in (0..4000).zip(&mut serials) {
+                hot.offer(serial, &[(at / 1000) as u8], at / 1000 != 2);
+            }
+            sampled.extend(hot.take_sample().concat());
+        }
+        assert_eq!((sampled, hot.take_sample().len()), ([0, 1, 3].into(), 0));
+    }
+
+    #[test]
     fn a_quiet_rule_is_exact_and_old_keys_fade() {
         let hot = HotKeys::default();
         for (serial, key) in (0..).zip(["a", "b", "a", "a"]) {
-            hot.offer(serial, key.as_bytes());
+            hot.offer(serial, key.as_bytes(), true);
         }
         assert_eq!(hot.top(5), [("a".to_owned(), 0.75), ("b".to_owned(), 0.25)]);
         hot.fade(0.0);
-        hot.offer(4, &[b'x'; 1000]);
+        hot.offer(4, &[b'x'; 1000], true);
         assert_eq!(hot.top(5), [("x".repeat(KEY_BYTES) + "…", 1.0)]);
     }
 }

@@ -77,6 +77,8 @@ labels! {
         RedisFailover = "redis_failover",
         /// For `max_lag` there was no proof that the log is followed.
         Unfollowed = "unfollowed",
+        /// Audits found several stale values.
+        Audit = "audit",
         Truncate = "truncate",
         SchemaChange = "schema_change",
         /// A foreign key may have changed rows that the log does not show.

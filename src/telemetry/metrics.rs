@@ -129,7 +129,7 @@ impl Metrics {
 impl RuleMetrics {
     #[inline]
     pub fn read(&self, outcome: Outcome, key: &[u8]) {
-        self.hot_keys.offer(self.reads.add(outcome), key);
+        self.hot_keys.offer(self.reads.add(outcome), key, matches!(outcome, Outcome::Hit | Outcome::Near));
     }
 
     pub fn load(&self, result: LoadResult, took: Duration) {

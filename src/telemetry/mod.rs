@@ -3,6 +3,7 @@
 
 mod exposition;
 mod hot_keys;
+mod key_sample;
 mod labels;
 mod latency;
 mod logs;

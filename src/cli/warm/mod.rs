@@ -17,8 +17,10 @@ use super::progress::StatusLine;
 use super::throttle::{self, Throttle};
 use super::{ConfigFile, Failure, block_on, connect, find_rule, probe, start_cache};
 use crate::cache::{Answer, Cache, Rule};
+use crate::changes::register;
 use crate::config::{self, Config, Request};
 use crate::telemetry::{Metrics, Outcome};
+use crate::topology::Topology;
 
 /// A lease that cannot be released this soon runs out by itself.
 const RELEASE_TIME: Duration = Duration::from_secs(2);
@@ -51,6 +53,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let status = StatusLine::new();
         let tally = Arc::new(Tally::new(status.clone()));
         let work = async {
+            register_for_audits(&cache, &config, &topology).await;
             let source = match lines {
                 Some(lines) => lines,
                 None => Source::query(&cache.rules(), &chosen).await?,
@@ -58,12 +61,26 @@ pub fn run(args: Args) -> Result<(), Failure> {
             feed(source, &cache, &config, args.rule.as_deref(), &metrics, &tally).await
         };
         let result = status.show_during(work, || tally.summary()).await;
+        let _ = timeout(RELEASE_TIME, register_for_audits(&cache, &config, &topology)).await;
         let (summary, failed) = tally.close();
         let _ = timeout(RELEASE_TIME, cache.stop()).await;
         print(summary)?;
         result?;
         if failed > 0 { Err(format!("{} failed", count(failed, "key")).into()) } else { Ok(()) }
     })
+}
+
+/// Tells the proxies which values were loaded since the last call, since they audit no others.
+async fn register_for_audits(cache: &Cache, config: &Config, topology: &Topology) {
+    let is_audited = |entry: &config::Invalidation| config.origins[entry.origin].changes.audit_rate > 0.0;
+    for rule in cache.rules().iter().filter(|rule| rule.config.invalidate.iter().any(is_audited)) {
+        if let Err(cause) = register::share_loads(topology, rule, register::CAPACITY).await {
+            note(format_args!(
+                "warning: the values of rule {} will not be audited: {cause}",
+                rule.config.name
+            ));
+        }
+    }
 }
 
 /// The rules whose keys may come.

@@ -2,6 +2,7 @@
 //!
 //! A test for `Engine::mysql_or_mariadb()` runs on MariaDB, or on MySQL if `MYSQL_SERVER` names one.
 
+mod audit;
 mod check;
 mod clearing;
 mod examples;
