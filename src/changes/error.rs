@@ -25,8 +25,10 @@ pub enum Error {
         "other readers hold both of the replication slot's names; give each fleet its own `changes.slot`"
     )]
     SlotsInUse,
-    #[error("the reader is behind by more than four times max_wal_size, and its slot must not fill the disk")]
-    TooFarBehind,
+    #[error(
+        "the slot keeps over four times max_wal_size, as the reader is behind or a transaction stays open"
+    )]
+    TooMuchWal,
     #[error("the binary log was reset, or another server answers")]
     OtherLog,
     #[error("the database gave an answer of an unexpected form")]

@@ -54,14 +54,6 @@ impl Finding {
         Self::new(Effect::NeedlessClearing, format!("the table {table} has no column `{column}`"))
     }
 
-    pub(super) fn ignores_case(table: &str, column: &str) -> Self {
-        let problem = format!(
-            "{table}.{column} ignores case, so readers can load one row under several keys; \
-             only those spelt as the row is, in small letters or in capitals are invalidated"
-        );
-        Self::new(Effect::Warning, problem)
-    }
-
     pub(super) fn effect(&self) -> Effect {
         self.effect
     }

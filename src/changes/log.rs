@@ -68,6 +68,10 @@ pub trait Log: Sized + 'static {
         sink: Sink<'_, Self::Commit>,
     ) -> impl Future<Output = Result<Infallible, Error>> + Send;
 
+    /// Removes from the server whatever would make the next stream fail as this one did. It is apart from
+    /// [`Self::read`], which is cancelled as soon as [`Self::end`] sees that the stream has died.
+    fn clean_up_after(origin: &config::Origin, error: Error) -> impl Future<Output = Error> + Send;
+
     /// Whether a query on this server would now see all these commits.
     fn are_visible(
         origin: &config::Origin,

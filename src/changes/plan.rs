@@ -90,15 +90,6 @@ impl Plan {
 }
 
 impl Table {
-    /// Whether a capture that takes any text is spelt from this column.
-    pub fn spells_text(&self, column: usize, plan: &Plan) -> bool {
-        self.entries.iter().any(|entry| {
-            let Keys::Columns(columns) = &entry.keys else { return false };
-            let mut pairs = plan.rules[entry.rule].pattern.captures().iter().zip(columns);
-            pairs.any(|(capture, source)| capture.kind.is_text() && *source == Some(column))
-        })
-    }
-
     fn add(&mut self, rule: usize, captures: usize, keys: &InvalidatedKeys) {
         let keys = match keys {
             InvalidatedKeys::All => Keys::All,

@@ -137,7 +137,9 @@ impl<'a> Term<'a> {
         let (clearer, clearings) = Clearer::new(self.source, &self.progress);
         let invalidator = Invalidator::<L>::connect(self.source, &self.progress, clearings).await?;
         tokio::select! {
-            Err(error) = L::read(stream, plan, &inspection.catalog, sink) => Err(error),
+            Err(error) = L::read(stream, plan, &inspection.catalog, sink) => {
+                Err(L::clean_up_after(&plan.origin, error).await)
+            }
             Err(error) = invalidator.run(queue) => Err(error),
             Err(error) = clearer.run() => Err(error),
             Err(error) = self.cover_after::<L>(&writers, &changed, &start) => Err(error),

@@ -98,7 +98,7 @@ async fn definition(
             let grant = format!("GRANT SELECT ON {} TO {};", table.quoted(), server::account(loads).await?);
             let problem =
                 format!("the foreign keys of {table} cannot be read, so cascades through it are missed");
-            findings.push(Finding::new(Effect::Warning, problem).remedy(grant));
+            findings.push(Finding::new(Effect::MissedChanges, problem).remedy(grant));
             Ok(String::new())
         }
         Err(error) => Err(error.into()),

@@ -62,19 +62,23 @@ pub async fn inspect(plan: &Plan, loads: &mut Connection) -> Result<Inspection<C
         let found = loads.query(TABLE, &[schema, table]).await?.pop().map(cells).transpose()?;
         let (mut columns, mut cascades) =
             (Vec::from_iter(wanted.columns.iter().map(|_| None)), BTreeSet::new());
+        let mut own = Vec::new();
         match found {
-            None => findings.push(Finding::missing_table(&wanted.name).about(index)),
+            None => own.push(Finding::missing_table(&wanted.name)),
             Some([_, _, kind]) if kind == "VIEW" => {
                 let problem = format!("{name} is a view, which has no log; name the tables behind it");
-                findings.push(Finding::new(Effect::MissedChanges, problem).about(index));
+                own.push(Finding::new(Effect::MissedChanges, problem));
             }
             Some([schema, table, _]) => {
                 name = TableName { schema, table };
                 columns = read_columns(loads, &name, wanted).await?;
-                findings.extend(column_findings(plan, wanted, &name, &columns));
-                cascades = cascades::find(loads, &name, &mut findings).await?;
+                for (column, _) in wanted.columns.iter().zip(&columns).filter(|(_, found)| found.is_none()) {
+                    own.push(Finding::missing_column(&name.to_string(), column));
+                }
+                cascades = cascades::find(loads, &name, &mut own).await?;
             }
         }
+        findings.extend(own.into_iter().map(|finding| finding.about(index)));
         tables.push(Table { name, columns, cascades });
     }
     // The log shows DDL, but rows that followed it were decoded as the catalog was before.
@@ -105,22 +109,6 @@ async fn read_columns(
         Some(Column { name: name.clone(), encoding, ignores_case: collation.ends_with("_ci") })
     };
     Ok(wanted.columns.iter().map(column).collect())
-}
-
-fn column_findings(
-    plan: &Plan,
-    wanted: &plan::Table,
-    name: &TableName,
-    columns: &[Option<Column>],
-) -> Vec<Finding> {
-    let finding = |(at, column): (usize, &Option<Column>)| match column {
-        None => Some(Finding::missing_column(&name.to_string(), &wanted.columns[at])),
-        Some(column) if column.ignores_case && wanted.spells_text(at, plan) => {
-            Some(Finding::ignores_case(&name.to_string(), &column.name))
-        }
-        Some(_) => None,
-    };
-    columns.iter().enumerate().filter_map(finding).collect()
 }
 
 /// `kind` is the whole type, such as `int(10) unsigned` or `enum('a','b')`.

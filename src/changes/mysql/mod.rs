@@ -105,6 +105,10 @@ impl Log for Mysql {
         }
     }
 
+    async fn clean_up_after(_: &config::Origin, error: Error) -> Error {
+        error
+    }
+
     async fn are_visible(
         origin: &config::Origin,
         loads: &mut Connection,

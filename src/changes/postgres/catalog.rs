@@ -116,9 +116,8 @@ pub async fn inspect(plan: &Plan, loads: &mut Connection) -> Result<Inspection<C
     let (mut catalog, mut findings, mut table_versions) = (Catalog::default(), Vec::new(), Vec::new());
     for (index, (table, tree)) in plan.tables.iter().zip(&trees).enumerate() {
         let columns: Vec<_> = table.columns.iter().map(|wanted| column(tree, wanted)).collect();
-        findings.extend(
-            table_findings(plan, table, tree, &columns).into_iter().map(|finding| finding.about(index)),
-        );
+        findings
+            .extend(table_findings(table, tree, &columns).into_iter().map(|finding| finding.about(index)));
         catalog.columns.push(columns);
         tree.iter().for_each(|relation| catalog.tables_of.entry(relation.oid).or_default().push(index));
         let versions = tree.iter().map(|relation| format!("{};", relation.version));
@@ -135,12 +134,7 @@ fn column(tree: &[Relation], wanted: &str) -> Option<Column> {
     Some(Column { has_old_value: tree.iter().all(|relation| relation.logs_old(column)), ..column.clone() })
 }
 
-fn table_findings(
-    plan: &Plan,
-    table: &plan::Table,
-    tree: &[Relation],
-    columns: &[Option<Column>],
-) -> Vec<Finding> {
+fn table_findings(table: &plan::Table, tree: &[Relation], columns: &[Option<Column>]) -> Vec<Finding> {
     let Some(Relation { name, .. }) = tree.first() else { return vec![Finding::missing_table(&table.name)] };
     let mut findings = Vec::new();
     for (at, column) in columns.iter().enumerate() {
@@ -149,9 +143,6 @@ fn table_findings(
             Some(column) if column.is_generated => {
                 let problem = format!("{name}.{} is generated, so the log does not hold it", column.name);
                 findings.push(Finding::new(Effect::NeedlessClearing, problem));
-            }
-            Some(column) if column.spelling == Spelling::AnyCase && table.spells_text(at, plan) => {
-                findings.push(Finding::ignores_case(name, &column.name));
             }
             Some(_) => {}
         }
@@ -272,7 +263,7 @@ impl Relation {
             None => needless(&problem).remedy(format!("ALTER TABLE {name} REPLICA IDENTITY FULL;")),
             Some(obstacle) => needless(&format!(
                 "{problem}; a full replica identity would make its UPDATEs fail, as {obstacle}, \
-                 so make the column part of a unique index and use that as the replica identity"
+                 but a unique index on that column and the primary key can serve, if every publication has its columns"
             )),
         }));
         // This comes after the replica identity, because a publication of all tables takes the table in at once.

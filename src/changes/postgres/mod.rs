@@ -98,7 +98,11 @@ impl Log for Postgres {
         let transactions = Transactions::new(plan, catalog, stream.start().clone());
         let Err(error) = pump(stream.connection()?, transactions, &sink).await;
         stream.close();
-        Err(slot::drop_if_unusable(&plan.origin, error).await)
+        Err(error)
+    }
+
+    async fn clean_up_after(origin: &config::Origin, error: Error) -> Error {
+        slot::drop_if_unusable(origin, error).await
     }
 
     async fn are_visible(

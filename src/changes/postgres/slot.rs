@@ -38,14 +38,17 @@ const SETTINGS: [(&str, &str); 5] = [
     ("extra_float_digits", "3"),
 ];
 const IN_USE_PAUSE: Duration = Duration::from_millis(100);
+/// How many times `max_lag` a new temporary slot waits for one transaction. Five minutes outlast most batch jobs.
+const LONGEST_CREATION_IN_LAGS: u128 = 10;
 
 /// These encodings allow bytes that have no form in UTF-8, so the server must send their text as it is.
 const SEND_RAW_TEXT: &str = "SELECT set_config('client_encoding', 'SQL_ASCII', false) \
     WHERE current_setting('server_encoding') IN ('SQL_ASCII', 'WIN1252')";
 
 /// Where the log ends, whether a stream is running, and whether a temporary slot keeps over four times `max_wal_size`.
+/// A slot keeps the log from the start of the oldest open transaction, even if its reader is up to date.
 const END_OF_LOG: &str = "SELECT lsn - '0/0', bool_or(active), \
-    bool_or(temporary AND lsn - confirmed_flush_lsn > 4 * pg_size_bytes(current_setting('max_wal_size'))) \
+    bool_or(temporary AND lsn - restart_lsn > 4 * pg_size_bytes(current_setting('max_wal_size'))) \
     FROM (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END) log (lsn) \
     LEFT JOIN pg_replication_slots ON slot_name IN ($1, $2) GROUP BY lsn";
 
@@ -76,12 +79,12 @@ fn is_in_use(error: &Error) -> bool {
     matches!(error, Error::SlotsInUse) || error.sqlstate() == Some(IN_USE)
 }
 
-/// Fails if the stream has died, or is so far behind that its temporary slot endangers the disk.
+/// Fails if the stream has died, or its temporary slot endangers the disk.
 pub async fn end_of_log(origin: &config::Origin, source: &mut Connection) -> Result<u64, Error> {
     let [first, second] = names(origin);
     let [end, is_active, keeps_too_much] = last_row(source.query(END_OF_LOG, &[&first, &second]).await?)?;
     match (&*is_active, &*keeps_too_much) {
-        (_, "t") => Err(Error::position_lost(Error::TooFarBehind)),
+        (_, "t") => Err(Error::position_lost(Error::TooMuchWal)),
         ("t", _) => number(&end),
         _ => Err(Error::StreamEnded),
     }
@@ -181,7 +184,8 @@ async fn find(connection: &mut Connection, slot: &str) -> Result<Option<Slot>, E
     Ok(Some(Slot { confirmed: number(&confirmed)?, is_temporary: temporary == "t" }))
 }
 
-/// Has no deadline, because the server first waits for the end of every transaction that is writing.
+/// The server first waits for the end of every transaction that is writing. Meanwhile the slot already keeps WAL, and
+/// the server would not notice this proxy's end, so for a temporary slot it is told when to give up.
 async fn create(
     connection: &mut Connection,
     origin: &config::Origin,
@@ -192,6 +196,10 @@ async fn create(
         origin = origin.name,
         "creating the replication slot {slot}, once the open transactions have ended"
     );
+    if is_temporary {
+        let limit = (LONGEST_CREATION_IN_LAGS * origin.changes.max_lag.as_millis()).min(i32::MAX as u128);
+        in_time(connection.simple_query(&format!("SET lock_timeout = {limit}"))).await?;
+    }
     let (slot, kind) = (escape_identifier(slot), if is_temporary { "TEMPORARY" } else { "" });
     let command = format!("CREATE_REPLICATION_SLOT {slot} {kind} LOGICAL pgoutput NOEXPORT_SNAPSHOT");
     let [_name, start] = last_row(connection.simple_query(&command).await?)?;

@@ -104,12 +104,14 @@ fn what_a_publication_hides_is_named() {
 }
 
 #[test]
-fn cascades_and_columns_that_ignore_case_are_only_warnings() {
+fn a_cascade_is_only_a_warning_unless_its_parent_cannot_be_read() {
     let shops = Shops::new(Engine::mysql_or_mariadb());
     shops.sql("ALTER TABLE shop ADD FOREIGN KEY (brand_id) REFERENCES brand (id) ON DELETE SET NULL");
-    let rules =
-        rule("id:<name>", "SELECT id FROM shop WHERE name = $1", "{ table = 'shop', columns.name = 'name' }");
-    expect(&shops.config(&rules), 0, &["brand cascades to", "ignores case"]);
+    let (config, user) = (shops.config(&shop_names()), &shops.name);
+    expect(&config, 0, &["brand cascades to"]);
+    shops.sql(&format!("REVOKE ALL ON {user}.* FROM {user}; GRANT SELECT ON shop TO {user}"));
+    shops.sql(&remedies(&expect(&config, 1, &["cascades through it are missed"])));
+    expect(&config, 0, &["brand cascades to"]);
 }
 
 #[test]

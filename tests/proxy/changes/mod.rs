@@ -149,6 +149,23 @@ impl Shops {
         eventually("a commit is held", || self.sql(query) != "0");
     }
 
+    /// Runs `write` on PostgreSQL, and commits it only after `meanwhile` has ended.
+    fn with_open_write(&self, write: &str, meanwhile: impl FnOnce()) {
+        self.sql("CREATE TABLE gate ()");
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                self.sql(&format!(
+                    "BEGIN; {write}; DO $$ BEGIN FOR i IN 1..3000 LOOP
+                     EXIT WHEN EXISTS (SELECT FROM gate); PERFORM pg_sleep(0.02); END LOOP; END $$; COMMIT"
+                ))
+            });
+            let writers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+            eventually("the write is open", || self.sql(writers) == "1");
+            meanwhile();
+            self.sql("INSERT INTO gate DEFAULT VALUES");
+        });
+    }
+
     /// Adds shops with the ids from 100 on, in one transaction.
     fn add_many(&self, count: usize) {
         self.sql(&format!(
@@ -208,7 +225,7 @@ fn rule(pattern: &str, query: &str, invalidate: &str) -> String {
     let name = pattern.split(':').next().unwrap();
     format!(
         "[[rules]]\nname = '{name}'\npattern = '{pattern}'\norigin = 'db'\nquery = \"{query}\"\nshape = 'value'
-         ttl = '1h'\nabsent_ttl = '1h'\ninvalidate = [{invalidate}]\n"
+         ttl = '1h'\nabsent_ttl = '1h'\nsettle = '0s'\ninvalidate = [{invalidate}]\n"
     )
 }
 

@@ -217,6 +217,12 @@ fn a_log_that_is_reset_under_its_reader_clears_the_rule() {
     shops.sql(&format!("{}; UPDATE shop SET name = 'z' WHERE id = 1", reset_log(&shops)));
     follower.becomes("shop:1", "z");
     assert!(follower.clearings("lost_position") > 0);
+
+    // This time the new log is longer than the old one before the reader can look at it.
+    await_reading(&follower.proxy);
+    follower.becomes("shop:1", "z");
+    shops.sql(&format!("{}; UPDATE shop SET name = 'y'", reset_log(&shops)));
+    follower.becomes("shop:1", "y");
 }
 
 #[test]

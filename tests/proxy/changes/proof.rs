@@ -142,20 +142,13 @@ fn a_proxy_with_a_new_rule_takes_the_log_from_one_without() {
     }
 }
 
+/// Its last step can fail only on an older minor release, such as the 17.4 that `scripts/test-conda` runs.
 #[test]
 fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
     let shops = Shops::new(Engine::Postgres);
-    shops.sql("DROP PUBLICATION herdgate; CREATE PUBLICATION herdgate FOR TABLE shop; CREATE TABLE gate ()");
+    shops.sql("DROP PUBLICATION herdgate; CREATE PUBLICATION herdgate FOR TABLE shop");
     let follower = shops.follow(&shop_names());
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            shops.sql(
-                "BEGIN; UPDATE brand SET name = 'Root'; DO $$ BEGIN FOR i IN 1..3000 LOOP
-                 EXIT WHEN EXISTS (SELECT FROM gate); PERFORM pg_sleep(0.02); END LOOP; END $$; COMMIT",
-            )
-        });
-        let writers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
-        eventually("the write is open", || shops.sql(writers) == "1");
+    shops.with_open_write("UPDATE brand SET name = 'Root'", || {
         shops.sql("ALTER PUBLICATION herdgate ADD TABLE brand");
         let key = follower.redis.call("KEYS herdgate:*p:db").items().remove(0).text();
         // The second reload shows that the next reader knows of the write too.
@@ -170,8 +163,10 @@ fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
             eventually("the position is saved", || follower.redis.call(["GET", &key]) != checkpoint);
         }
         follower.becomes("brand:1", "Leaf");
-        shops.sql("INSERT INTO gate DEFAULT VALUES");
     });
     follower.becomes("brand:1", "Root");
     await_reading(&follower.proxy);
+    follower.becomes("brand:1", "Root");
+    shops.sql("UPDATE brand SET name = 'Stem'");
+    follower.becomes("brand:1", "Stem");
 }

@@ -81,11 +81,31 @@ fn a_reader_that_cannot_keep_up_gives_up_its_slot() {
     await_reading(proxy.allow(""));
     becomes(&proxy, "shop:1", "a");
     shops.sql("UPDATE shop SET name = 'z' WHERE id = 1");
-    let written = shops.sql(&format!(
-        "{} SELECT pg_current_wal_lsn()",
-        "DO $$ BEGIN PERFORM pg_logical_emit_message(false, '', ''), pg_switch_wal(); END $$;".repeat(10)
-    ));
+    write_wal_that_no_slot_may_keep(&shops);
+    becomes(&proxy, "shop:1", "z");
+}
+
+/// Writes 160 MB, which is over four times the smallest `max_wal_size`.
+#[track_caller]
+fn write_wal_that_no_slot_may_keep(shops: &Shops) {
+    let segment = "DO $$ BEGIN PERFORM pg_logical_emit_message(false, '', ''), pg_switch_wal(); END $$;";
+    let written = shops.sql(&format!("{} SELECT pg_current_wal_lsn()", segment.repeat(10)));
     let holding = format!("SELECT count(*) FROM pg_replication_slots WHERE restart_lsn < '{written}'");
     eventually("no slot keeps that WAL", || shops.sql(&holding) == "0");
-    becomes(&proxy, "shop:1", "z");
+}
+
+#[test]
+fn a_forgotten_transaction_makes_no_slot_keep_its_wal() {
+    let (shops, redis) = (unlimited(&["--max_wal_size=32MB", "--min_wal_size=32MB"]), Redis::start());
+    let proxy =
+        start_proxy(&redis.url(), &shops.config(&format!("changes.max_lag = '1s'\n{}", shop_names())));
+    await_reading(proxy.allow(""));
+    shops.with_open_write("UPDATE brand SET name = 'Root'", || {
+        write_wal_that_no_slot_may_keep(&shops);
+        // The server process that makes the next slot waits for the transaction, and does not notice the proxy's end.
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid'";
+        eventually("a slot is being made", || shops.sql(waiting) == "1");
+        proxy.signal("KILL");
+        eventually("the slot is gone", || slots(&shops).is_empty());
+    });
 }

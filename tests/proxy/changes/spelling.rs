@@ -38,7 +38,6 @@ fn each_value_finds_its_key(shops: &Shops, skipped: &[(&str, &str)], cases: &[Ca
         keys.push(format!("c{at}:{spelt}"));
     }
     let follower = shops.follow(&rules);
-    follower.proxy.allow("ignores case");
     let values: Vec<_> = all().map(|(_, value)| value).collect();
     for change in [format!("INSERT INTO wide VALUES ({})", values.join(", ")), "DELETE FROM wide".into()] {
         keys.iter().for_each(|key| follower.redis.client().ok(["SET", key, "old"]));
@@ -134,7 +133,6 @@ fn every_key_that_loaded_a_row_follows_it(shops: &Shops, cases: &[Variants<'_>])
         );
     }
     let follower = shops.follow(&rules);
-    follower.proxy.allow("ignores case");
     let other_than = |value: &str| -> Vec<_> {
         let mut client = follower.proxy.client();
         keys.iter().filter(|key| client.call(["GET", key]) != bulk(value)).collect()
