@@ -14,11 +14,19 @@ pub struct Checkpoint {
     pub position: Option<Position>,
     /// The run id of each primary.
     pub redis: BTreeSet<String>,
-    /// The fingerprint of each rule, by its name.
+    /// The fingerprint of each rule whose every change is in the log, by its name.
     pub rules: BTreeMap<String, String>,
+    /// The same for the rules whose early writers ended before `position`. They have yet to be cleared.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outwaited: BTreeMap<String, String>,
 }
 
 impl Checkpoint {
+    /// Whether the log has every change of the rule from here on, as long as it has this fingerprint.
+    pub fn vouches_for(&self, rule: &str, fingerprint: &String) -> bool {
+        self.rules.get(rule).or(self.outwaited.get(rule)) == Some(fingerprint)
+    }
+
     /// Why a rule must be cleared before this checkpoint is true, given that the `saved` one was.
     pub fn cause_to_clear(&self, saved: Option<&Self>, rule: &str) -> Option<ClearCause> {
         let Some(saved) = saved.filter(|saved| saved.rules.contains_key(rule)) else {

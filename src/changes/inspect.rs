@@ -54,24 +54,19 @@ impl<'a, L: Log> Inspector<'a, L> {
     /// See [`Log::early_writers`].
     pub async fn early_writers(
         &mut self,
+        stream: &L::Stream,
         catalog: &L::Catalog,
-        rules: &[usize],
+        tables: &[usize],
     ) -> Result<Vec<L::Commit>, Error> {
-        let tables: Vec<_> = rules.iter().flat_map(|&rule| self.plan.tables_of(rule)).collect();
-        in_time(L::early_writers(&mut self.source, catalog, &tables)).await
+        in_time(L::early_writers(stream, &mut self.source, catalog, tables)).await
     }
 
-    /// Waits until these transactions have ended, and loads see what they did.
-    pub async fn outwait(mut self, writers: &[L::Commit], start: &Position) -> Result<(), Error> {
-        let origin = &self.plan.origin;
-        while !in_time(L::are_visible(origin, &mut self.source, writers)).await? {
+    /// Where the log ends once these transactions have ended.
+    pub async fn end_after(mut self, writers: &[L::Commit], start: &Position) -> Result<Position, Error> {
+        while !in_time(L::are_visible(&self.plan.origin, &mut self.source, writers)).await? {
             sleep(WRITER_PAUSE).await;
         }
-        let latest = [self.end(start).await?.1];
-        while !in_time(L::are_visible(origin, &mut self.loads, &latest)).await? {
-            sleep(WRITER_PAUSE).await;
-        }
-        Ok(())
+        Ok(self.end(start).await?.0)
     }
 }
 

@@ -22,7 +22,7 @@ pub trait Log: Sized + 'static {
     /// Names a commit to the server that loads use.
     type Commit: Send + Sync;
     /// A connection on which the log is arriving.
-    type Stream: Send;
+    type Stream: Send + Sync;
 
     fn connect(
         origin: &config::Origin,
@@ -53,8 +53,9 @@ pub trait Log: Sized + 'static {
         last: &Position,
     ) -> impl Future<Output = Result<(Position, Self::Commit), Error>> + Send;
 
-    /// The open transactions whose writes to these tables the log may lack, if it did not cover the tables then.
+    /// The transactions whose writes to these tables the stream may lack, if the log did not cover the tables then.
     fn early_writers(
+        stream: &Self::Stream,
         source: &mut Self::Connection,
         catalog: &Self::Catalog,
         tables: &[usize],

@@ -1,27 +1,17 @@
 //! Proves that rules are followed, by comparing how far the reader has got with where the server says its log ends.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::log::Position;
 
 #[derive(Default)]
 pub struct Prover {
-    /// The rules whose every change is in the log. No other gets a proof or a place in the checkpoint.
-    covered: BTreeSet<usize>,
     /// When the server was asked, and where its log ended. The oldest is first.
     ends: VecDeque<(Instant, Position)>,
 }
 
 impl Prover {
-    pub fn cover(&mut self, rules: &[usize]) {
-        self.covered.extend(rules);
-    }
-
-    pub fn covers(&self, rule: usize) -> bool {
-        self.covered.contains(&rule)
-    }
-
     /// The tables must have been inspected after `asked`, and found unchanged.
     pub fn add_end(&mut self, asked: Instant, end: Position, max_lag: Duration) {
         self.ends.retain(|(earlier, _)| asked - *earlier < max_lag);
@@ -29,8 +19,8 @@ impl Prover {
     }
 
     /// A time before which all commits have been invalidated, for a rule whose work is `finished` up to there.
-    pub fn proven_at(&self, rule: usize, finished: &Position) -> Option<Instant> {
+    pub fn proven_at(&self, finished: &Position) -> Option<Instant> {
         let reached = self.ends.partition_point(|(_, end)| !finished.is_before(end));
-        Some(self.ends[reached.checked_sub(1)?].0).filter(|_| self.covers(rule))
+        Some(self.ends[reached.checked_sub(1)?].0)
     }
 }

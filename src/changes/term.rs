@@ -3,7 +3,7 @@
 //! There is one way to recover from everything: the term ends, and the next begins at the saved checkpoint. It
 //! compares that checkpoint with what it finds, and clears the rules for which the checkpoint no longer holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::OnceLock;
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::checkpoint::Checkpoint;
-use super::clear::{Clearer, clear_whole};
+use super::clear::Clearer;
 use super::error::Error;
 use super::inspect::{Inspector, run_ids};
 use super::invalidate::Invalidator;
@@ -25,17 +25,19 @@ use super::progress::Progress;
 use super::prover::Prover;
 use super::source::Source;
 use super::stale::{MAX_WEIGHT, Stale};
-use crate::telemetry::ClearCause;
 
 /// How soon a change that no log shows is noticed: PostgreSQL's DDL, a changed setting, a failover of Redis.
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the reader's progress is compared. It only delays a proof, and never an invalidation.
 const PROOF_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a term waits for early writers at least. The last term's temporary slot holds the other name for so long.
+const SHORTEST_WAIT_FOR_WRITERS: Duration = Duration::from_secs(3);
 
 /// Why a term ended without a failure.
 pub enum SetupChange {
     Database,
     Redis,
+    WritersEnded,
 }
 
 impl fmt::Display for SetupChange {
@@ -43,6 +45,7 @@ impl fmt::Display for SetupChange {
         f.write_str(match self {
             Self::Database => "the database's tables or settings changed",
             Self::Redis => "the Redis primaries changed",
+            Self::WritersEnded => "the transactions that wrote before their tables were followed have ended",
         })
     }
 }
@@ -54,6 +57,8 @@ pub struct Term<'a> {
     inherited: Option<Checkpoint>,
     /// The checkpoint at which this term's stream began. It is true once the first batch is finished.
     first: OnceLock<Checkpoint>,
+    /// See [`Checkpoint::outwaited`].
+    outwaited: OnceLock<BTreeMap<String, String>>,
     progress: Progress,
     prover: Mutex<Prover>,
     saved: watch::Sender<Option<Position>>,
@@ -61,8 +66,8 @@ pub struct Term<'a> {
 
 impl<'a> Term<'a> {
     pub fn new(source: &'a Source, lease: &'a Lease, inherited: Option<Checkpoint>) -> Self {
-        let (first, progress, prover, saved) = Default::default();
-        Self { source, lease, inherited, first, progress, prover, saved }
+        let (first, outwaited, progress, prover, saved) = Default::default();
+        Self { source, lease, inherited, first, outwaited, progress, prover, saved }
     }
 
     pub async fn run<L: Log>(&self) -> Result<SetupChange, Error> {
@@ -87,12 +92,8 @@ impl<'a> Term<'a> {
     }
 
     fn checkpoint(&self) -> Option<Checkpoint> {
-        let mut checkpoint =
-            Checkpoint { position: Some(self.progress.finished()?), ..self.first.get()?.clone() };
-        for rule in self.source.rules().filter(|&rule| !self.prover.lock().covers(rule)) {
-            checkpoint.rules.remove(&self.source.plan().rules[rule].name);
-        }
-        Some(checkpoint)
+        let outwaited = self.outwaited.get().cloned().unwrap_or_default();
+        Some(Checkpoint { position: Some(self.progress.finished()?), outwaited, ..self.first.get()?.clone() })
     }
 
     async fn keep_lease(&self) -> Result<Infallible, Error> {
@@ -115,17 +116,23 @@ impl<'a> Term<'a> {
         let redis = run_ids(self.source.topology()).await?;
         let saved = self.inherited.as_ref().and_then(|it| it.position.as_ref());
         let (stream, start) = L::open(&plan.origin, saved).await?;
-        let rules = plan.fingerprints(&inspection.table_versions).collect();
-        let first = self.first.get_or_init(|| Checkpoint { position: Some(start.clone()), redis, rules });
 
-        let is_unchanged = |&rule: &usize| {
-            let name = &plan.rules[rule].name;
-            self.inherited.as_ref().is_some_and(|saved| saved.rules.get(name) == first.rules.get(name))
-        };
-        let (unchanged, changed): (Vec<_>, Vec<_>) =
-            self.source.rules().filter(|&rule| inspection.covers(plan, rule)).partition(is_unchanged);
-        self.prover.lock().cover(&unchanged);
-        let writers = inspector.early_writers(&inspection.catalog, &changed).await?;
+        let (mut rules, mut changed, mut tables) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let fingerprints = plan.fingerprints(&inspection.table_versions).enumerate();
+        for (rule, (name, fingerprint)) in fingerprints.filter(|(rule, _)| inspection.covers(plan, *rule)) {
+            if self.inherited.as_ref().is_some_and(|saved| saved.vouches_for(&name, &fingerprint)) {
+                rules.insert(name, fingerprint);
+            } else {
+                changed.insert(name, fingerprint);
+                tables.extend(plan.tables_of(rule));
+            }
+        }
+        let writers = inspector.early_writers(&stream, &inspection.catalog, &tables).await?;
+        if writers.is_empty() {
+            rules.append(&mut changed);
+        }
+        let first = Checkpoint { position: Some(start.clone()), redis, rules, outwaited: BTreeMap::new() };
+        let first = self.first.get_or_init(|| first);
 
         // What must be cleared goes down the queue like a transaction, and so waits for visibility like one.
         let room = Semaphore::new(MAX_WEIGHT);
@@ -142,8 +149,8 @@ impl<'a> Term<'a> {
             }
             Err(error) = invalidator.run(queue) => Err(error),
             Err(error) = clearer.run() => Err(error),
-            Err(error) = self.cover_after::<L>(&writers, &changed, &start) => Err(error),
-            never = self.prove() => match never {},
+            ending = self.outwait::<L>(&writers, changed, &start), if !writers.is_empty() => ending,
+            never = self.prove(first) => match never {},
             ending = self.await_setup_change(inspector, &inspection, &first.redis, &start) => ending,
         }
     }
@@ -159,38 +166,41 @@ impl<'a> Term<'a> {
         stale
     }
 
-    /// Counts the rules as covered by the log, once their early writers have ended. Otherwise:
+    /// Leaves these rules to a term whose stream begins after their early writers, and which clears them. Otherwise:
     ///
     /// 1. a transaction updates a row, and stays open;
     /// 2. its table is added to the publication, the rule is cleared, and the old row is loaded again;
-    /// 3. the transaction commits, but its update is older than the publication's entry and is not sent.
-    async fn cover_after<L: Log>(
+    /// 3. the transaction commits, but its update is older than the publication's entry and is not sent;
+    /// 4. an older PostgreSQL remembers that the table is not published, and sends none of its changes on this stream.
+    async fn outwait<L: Log>(
         &self,
         writers: &[L::Commit],
-        rules: &[usize],
+        rules: BTreeMap<String, String>,
         start: &Position,
-    ) -> Result<(), Error> {
-        if !writers.is_empty() {
-            info!(
-                origin = self.source.name(),
-                "waiting for transactions that wrote before their tables were followed"
-            );
-            Inspector::<L>::connect(self.source.plan()).await?.outwait(writers, start).await?;
-            clear_whole(self.source, rules, ClearCause::FirstStart).await?;
+    ) -> Result<SetupChange, Error> {
+        info!(
+            origin = self.source.name(),
+            "waiting for transactions that wrote before their tables were followed"
+        );
+        sleep(SHORTEST_WAIT_FOR_WRITERS).await;
+        let end = Inspector::<L>::connect(self.source.plan()).await?.end_after(writers, start).await?;
+        while self.progress.finished().is_none_or(|finished| finished.is_before(&end)) {
+            sleep(PROOF_INTERVAL).await;
         }
-        self.prover.lock().cover(rules);
-        Ok(())
+        self.outwaited.get_or_init(|| rules);
+        Ok(SetupChange::WritersEnded)
     }
 
     /// Gives the rules their proofs. The gauge `reading` also waits until the next reader could resume from here.
-    async fn prove(&self) -> Infallible {
+    async fn prove(&self, first: &Checkpoint) -> Infallible {
         let reading = &self.source.metrics().reading;
         loop {
             sleep(PROOF_INTERVAL).await;
             let mut is_reading = self.saved.borrow().is_some();
             for rule in self.source.rules() {
-                let finished = self.progress.finished_for(rule);
-                let proven = finished.and_then(|finished| self.prover.lock().proven_at(rule, &finished));
+                let is_covered = first.rules.contains_key(&self.source.plan().rules[rule].name);
+                let finished = self.progress.finished_for(rule).filter(|_| is_covered);
+                let proven = finished.and_then(|finished| self.prover.lock().proven_at(&finished));
                 if let Some(at) = proven {
                     self.source.update_standing(rule, |standing| standing.prove(at));
                 }

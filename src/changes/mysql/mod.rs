@@ -77,7 +77,12 @@ impl Log for Mysql {
     }
 
     /// The binary log covers every table at all times.
-    async fn early_writers(_: &mut Connection, _: &Catalog, _: &[usize]) -> Result<Vec<Commit>, Error> {
+    async fn early_writers(
+        _: &Stream,
+        _: &mut Connection,
+        _: &Catalog,
+        _: &[usize],
+    ) -> Result<Vec<Commit>, Error> {
         Ok(Vec::new())
     }
 

@@ -82,11 +82,16 @@ impl Log for Postgres {
     }
 
     async fn early_writers(
+        stream: &Stream,
         source: &mut Connection,
         catalog: &Catalog,
         tables: &[usize],
     ) -> Result<Vec<Commit>, Error> {
-        visibility::open_writers(source, catalog.relations_of(tables)).await
+        // The server makes a slot only once the open transactions have ended.
+        if stream.has_new_slot() || tables.is_empty() {
+            return Ok(Vec::new());
+        }
+        visibility::early_writers(source, catalog.relations_of(tables)).await
     }
 
     async fn read(

@@ -118,7 +118,8 @@ async fn try_open(origin: &config::Origin, saved: Option<&Position>) -> Result<S
         true => in_time(take_over(&mut connection, origin, saved)).await?,
         false => origin.changes.slot.clone(),
     };
-    let confirmed = match in_time(find(&mut connection, &slot)).await? {
+    let found = in_time(find(&mut connection, &slot)).await?;
+    let confirmed = match &found {
         Some(found) => found.confirmed,
         None => create(&mut connection, origin, &slot, is_temporary).await?,
     };
@@ -135,7 +136,12 @@ async fn try_open(origin: &config::Origin, saved: Option<&Position>) -> Result<S
         escape_identifier(&origin.changes.publication).replace('\'', "''"),
     );
     in_time(connection.start_copy(&command)).await?;
-    Ok(Stream::new(connection, Position { server, offset, ..Position::default() }, is_temporary))
+    Ok(Stream::new(
+        connection,
+        Position { server, offset, ..Position::default() },
+        is_temporary,
+        found.is_none(),
+    ))
 }
 
 /// Returns the name for a temporary slot, which is a copy of the last reader's if that still reaches back to `saved`.

@@ -18,15 +18,20 @@ pub struct Stream {
     connection: Option<Connection>,
     start: Position,
     is_temporary: bool,
+    has_new_slot: bool,
 }
 
 impl Stream {
-    pub fn new(connection: Connection, start: Position, is_temporary: bool) -> Self {
-        Self { connection: Some(connection), start, is_temporary }
+    pub fn new(connection: Connection, start: Position, is_temporary: bool, has_new_slot: bool) -> Self {
+        Self { connection: Some(connection), start, is_temporary, has_new_slot }
     }
 
     pub fn start(&self) -> &Position {
         &self.start
+    }
+
+    pub fn has_new_slot(&self) -> bool {
+        self.has_new_slot
     }
 
     pub fn connection(&mut self) -> Result<&mut Connection, Error> {

@@ -22,21 +22,15 @@ pub async fn are_visible(loads: &mut Connection, commits: &[Commit]) -> Result<b
     Ok(commits.iter().all(|commit| commit.lsn <= replayed && commit.xid.is_none_or(|xid| snapshot.sees(xid))))
 }
 
-/// A transaction keeps a lock on each table that it has written to, and one on its own id.
-const WRITERS: &str = "WITH locks AS (SELECT * FROM pg_locks WHERE granted) \
-    SELECT DISTINCT own.transactionid FROM locks own JOIN locks written USING (virtualtransaction) \
-    WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock' \
-    AND written.relation = ANY (string_to_array($1, ',')::oid[]) AND written.mode <> 'AccessShareLock' \
-    AND written.database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-
-/// The open transactions that have written to any of these relations. Each becomes visible when it ends.
-pub async fn open_writers(
+/// The transactions that may have written to these relations before those were published. Each is visible once it ends.
+pub async fn early_writers(
     source: &mut Connection,
     oids: impl Iterator<Item = u32>,
 ) -> Result<Vec<Commit>, Error> {
     let oids: Vec<_> = oids.map(|oid| oid.to_string()).collect();
-    let rows = source.query(WRITERS, &[&oids.join(",")]).await?;
-    rows.into_iter().flatten().flatten().map(|xid| Ok(Commit { xid: Some(number(&xid)?), lsn: 0 })).collect()
+    let rows = source.query(include_str!("writers.sql"), &[&oids.join(",")]).await?;
+    let commit = |xid: Option<String>| Ok(Commit { xid: xid.as_deref().map(number).transpose()?, lsn: 0 });
+    rows.into_iter().flatten().map(commit).collect()
 }
 
 /// With its transaction ids cut to the 32 bits that the stream has.

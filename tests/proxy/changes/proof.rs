@@ -170,3 +170,20 @@ fn a_write_that_was_open_when_its_table_was_published_is_not_missed() {
     shops.sql("UPDATE brand SET name = 'Stem'");
     follower.becomes("brand:1", "Stem");
 }
+
+/// Like the test above, this can fail only on an older minor release.
+#[test]
+fn a_finished_write_that_was_open_when_its_table_was_published_hides_no_later_one() {
+    let shops = Shops::new(Engine::Postgres);
+    shops.sql("DROP PUBLICATION herdgate; CREATE PUBLICATION herdgate FOR TABLE shop");
+    let Follower { proxy, redis } = shops.follow(&shop_names());
+    drop(proxy);
+    shops.with_open_write("UPDATE brand SET name = 'Root'", || {
+        shops.sql("ALTER PUBLICATION herdgate ADD TABLE brand");
+    });
+    let proxy = start_proxy(&redis.url(), &shops.config(&(shop_names() + &brand_names())));
+    await_reading(&proxy);
+    becomes(&proxy, "brand:1", "Root");
+    shops.sql("UPDATE brand SET name = 'Stem'");
+    becomes(&proxy, "brand:1", "Stem");
+}
