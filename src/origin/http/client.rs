@@ -7,10 +7,11 @@ use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Proxy, Request, Response, Url};
 
-use super::coding;
 use crate::config::{self, TlsError};
 use crate::origin::error::{LoadError, SetupError, causes, root_cause};
 use crate::origin::timing::connect_timeout;
+
+const CODINGS: HeaderValue = HeaderValue::from_static("gzip, deflate, br, zstd");
 
 pub struct Client {
     pooled: reqwest::Client,
@@ -27,9 +28,7 @@ impl Client {
             let builder = reqwest::Client::builder()
                 .tls_backend_preconfigured(tls.clone())
                 .user_agent(concat!("herdgate/", env!("CARGO_PKG_VERSION")))
-                .default_headers(
-                    [(ACCEPT_ENCODING, HeaderValue::from_static(coding::ACCEPTED))].into_iter().collect(),
-                )
+                .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, CODINGS)]))
                 .default_headers(headers.clone())
                 .redirect(Policy::none())
                 .connect_timeout(connect_timeout(config))
@@ -112,6 +111,8 @@ pub fn failure(error: reqwest::Error) -> LoadError {
         LoadError::Connect("timed out".into())
     } else if error.is_connect() {
         LoadError::Connect(root_cause(&error))
+    } else if error.is_decode() && !causes(&error).any(|cause| cause.is::<hyper::Error>()) {
+        LoadError::Coding(root_cause(&error))
     } else {
         LoadError::Lost(root_cause(&error))
     }

@@ -1,7 +1,6 @@
 //! HTTP and HTTPS origins.
 
 mod client;
-mod coding;
 mod fill;
 mod pointer;
 mod redirect;

@@ -2,7 +2,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use flate2::Compression;
-use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use flate2::read::{GzEncoder, ZlibEncoder};
 use futures_util::future::join_all;
 
 use super::web::{Web, reply};
@@ -208,10 +208,6 @@ fn read_all(mut encoder: impl Read) -> Vec<u8> {
     bytes
 }
 
-fn gzip(body: &[u8]) -> Vec<u8> {
-    read_all(GzEncoder::new(body, Compression::fast()))
-}
-
 async fn load_coded(coding: &str, body: &[u8]) -> Result<Option<String>, LoadError> {
     let head =
         format!("HTTP/1.1 200 X\r\ncontent-encoding: {coding}\r\ncontent-length: {}\r\n\r\n", body.len());
@@ -226,15 +222,13 @@ async fn load_coded(coding: &str, body: &[u8]) -> Result<Option<String>, LoadErr
 #[tokio::test]
 async fn a_compressed_body_is_decoded_and_then_measured() {
     let (hello, zstd) = (&b"hello"[..], |body: &[u8]| zstd::encode_all(body, 1).unwrap());
+    let gzip = |body: &[u8]| read_all(GzEncoder::new(body, Compression::fast()));
     let cases = [
         ("identity", hello.to_vec()),
-        ("GZIP", gzip(hello)),
-        ("x-gzip", [gzip(b"he"), gzip(b"llo")].concat()),
+        ("gzip", [gzip(b"he"), gzip(b"llo")].concat()),
         ("deflate", read_all(ZlibEncoder::new(hello, Compression::fast()))),
-        ("deflate", read_all(DeflateEncoder::new(hello, Compression::fast()))),
         ("br", b"\x0b\x02\x80hello\x03".to_vec()),
         ("zstd", zstd(hello)),
-        ("gzip, zstd", zstd(&gzip(hello))),
     ];
     for (coding, body) in cases {
         assert_eq!(load_coded(coding, &body).await, Ok(Some("hello".into())), "{coding}");
@@ -242,6 +236,7 @@ async fn a_compressed_body_is_decoded_and_then_measured() {
         assert!(coding == "identity" || matches!(cut, Err(LoadError::Coding(_))), "{coding}: {cut:?}");
     }
     assert_eq!(load_coded("zstd", &zstd(&[0; 1 << 20])).await, Err(LoadError::TooLarge(5)));
+    assert_eq!(load_coded("gzip", &gzip(b"hello!")).await, Err(LoadError::TooLarge(5)));
     assert_has(&load_coded("compress", hello).await.unwrap_err().to_string(), "Content-Encoding `compress`");
 }
 
