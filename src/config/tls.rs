@@ -1,5 +1,6 @@
 //! From certificate and key files to rustls configurations.
 
+mod algorithms;
 mod cause;
 mod certificate;
 mod verifier;
@@ -120,7 +121,9 @@ fn root_store(authorities: Vec<CertificateDer<'static>>) -> RootCertStore {
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    let provider = ring::default_provider();
+    let signature_verification_algorithms = algorithms::extend(provider.signature_verification_algorithms);
+    Arc::new(CryptoProvider { signature_verification_algorithms, ..provider })
 }
 
 fn read_identity(cert: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, TlsError> {
@@ -132,7 +135,7 @@ fn read_identity(cert: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, TlsEr
         .map_err(|_| unusable("the key must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"))?;
     // rustls would make this comparison, but cannot read a certificate of version 1.
     let certificate = Certificate::parse(&chain[0]).map_err(|_| unusable("the certificate is malformed"))?;
-    if private.public_key().is_some_and(|public| public != *certificate.public_key()) {
+    if private.public_key().is_some_and(|public| public != certificate.public_key()) {
         return Err(unusable("the certificate is for another key"));
     }
     Ok(Arc::new(CertifiedKey::new(chain, private).into()))

@@ -22,7 +22,8 @@ pub fn describe(error: &Error) -> String {
             | Alert::DecryptError,
         ) => "the server does not accept the client certificate",
         Error::AlertReceived(Alert::HandshakeFailure | Alert::InsufficientSecurity) => {
-            "the server shares no TLS cipher with the proxy, or requires a client certificate"
+            "the server shares no TLS cipher with the proxy, has a kind of key that the proxy does not know, \
+             or requires a client certificate"
         }
         Error::AlertReceived(Alert::ProtocolVersion) | Error::PeerIncompatible(_) => {
             "the server does not offer TLS 1.2 or 1.3 with a modern cipher"

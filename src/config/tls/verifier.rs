@@ -49,7 +49,7 @@ impl Verifier {
         if let Some(old) = version_1(der) {
             let mut authorities =
                 trust.named.iter().filter_map(|authority| Certificate::parse(authority).ok());
-            if !authorities.any(|authority| authority.has_issued(&old, self.algorithms.all)) {
+            if !authorities.any(|authority| authority.has_issued(&old)) {
                 return Err(CertificateError::UnknownIssuer.into());
             }
             return old.check_dates(now);
@@ -79,7 +79,7 @@ impl Trust {
 }
 
 /// The certificate, if it is of the version that rustls cannot read.
-fn version_1(der: &CertificateDer) -> Option<Certificate> {
+fn version_1<'a>(der: &'a CertificateDer) -> Option<Certificate<'a>> {
     Certificate::parse(der).ok().filter(Certificate::is_version_1)
 }
 
@@ -112,7 +112,11 @@ impl ServerCertVerifier for Verifier {
         };
         let fitting = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         let mut algorithms = fitting.flat_map(|(_, algorithms)| *algorithms);
-        match algorithms.any(|algorithm| old.has_signed(*algorithm, message, signed.signature())) {
+        let key = old.public_key();
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        match algorithms
+            .any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok())
+        {
             true => Ok(HandshakeSignatureValid::assertion()),
             false => Err(CertificateError::BadSignature.into()),
         }
@@ -126,7 +130,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         match version_1(der) {
             Some(old) => {
-                verify_tls13_signature_with_raw_key(message, old.public_key(), signed, &self.algorithms)
+                verify_tls13_signature_with_raw_key(message, &old.public_key(), signed, &self.algorithms)
             }
             None => verify_tls13_signature(message, der, signed, &self.algorithms),
         }

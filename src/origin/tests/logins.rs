@@ -48,6 +48,42 @@ async fn postgres_takes_scram_md5_and_plain_passwords() {
 }
 
 #[tokio::test]
+async fn a_password_of_too_many_iterations_is_named_as_the_cause() {
+    // This is `hunter2` under `scram_iterations = 600000`, a setting that came with PostgreSQL 16.
+    let secret = "SCRAM-SHA-256$600000:MDEyMzQ1Njc4OWFiY2RlZg==$\
+        QIFSzeeNgaIEIWU1Rbmb0IuvRr/wzGU7PWk3j0ldq2E=:1A8pu86SJ5ex5rTUl1Z2ABsf2Jpp9BR7unBIaE9N9TA=";
+    let database = Database::new(Engine::Postgres);
+    database.sql(&format!("ALTER USER {} PASSWORD '{secret}'", database.name));
+    assert_has(&log_in(&database.url).await.unwrap_err(), "600000 SCRAM iterations");
+}
+
+#[tokio::test]
+async fn postgres_may_have_any_usual_kind_of_certificate() {
+    let database = Server::start(Engine::Postgres, true).create_database();
+    let (server, ca) = (database.server(), database.server().folder.join("server.pem"));
+    for kind in [
+        "ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
+        "rsa:2048 -sigopt rsa_padding_mode:pss -sha384",
+        "rsa:2048 -sigopt rsa_padding_mode:pss",
+    ] {
+        server.stop();
+        let request =
+            format!("req -x509 -nodes -subj /CN=db -keyout server.key -out server.pem -newkey {kind}");
+        let made = std::process::Command::new("openssl")
+            .args(request.split(' '))
+            .current_dir(&server.folder)
+            .output();
+        assert!(made.unwrap().status.success());
+        server.resume();
+        for settings in
+            ["sslmode=require".into(), format!("channel_binding=require&sslrootcert={}", ca.display())]
+        {
+            assert_eq!(log_in(&format!("{}?{settings}", database.url)).await, Ok(()), "{kind}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn mariadb_takes_ed25519() {
     let database = Database::new(Engine::Mariadb);
     let user = &database.name;

@@ -8,13 +8,16 @@ use postgres_protocol::authentication::sasl::{
 use postgres_protocol::message::backend::{AuthenticationSaslBody, Message};
 use postgres_protocol::message::frontend;
 use ring::digest;
-use x509_cert::der::Decode;
-use x509_cert::der::oid::db::rfc5912;
+use x509_parser::oid_registry as oid;
+use x509_parser::signature_algorithm::SignatureAlgorithm;
 
 use super::channel::Channel;
 use crate::config::{ChannelBinding as Binding, Database, Secret};
 use crate::origin::db::error::DbError;
 use crate::origin::error::SetupError;
+
+/// postgres-protocol refuses this many, so that a false server cannot keep a thread busy.
+const TOO_MANY_ITERATIONS: u32 = 100_001;
 
 pub struct Login {
     username: String,
@@ -66,12 +69,19 @@ impl Login {
     async fn scram(&self, channel: &mut Channel, offer: &AuthenticationSaslBody) -> Result<(), DbError> {
         let is_offered = offer.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS))?;
         let certificate = channel.transport().certificate().filter(|_| self.binding != Binding::Disable);
-        let (mechanism, binding) = match certificate.and_then(|der| end_point_hash(der)) {
-            Some(hash) if is_offered => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
+        let (mechanism, binding) = match certificate.map(|der| end_point_hash(der)) {
+            Some(Some(hash)) if is_offered => {
+                (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash))
+            }
+            Some(None) if is_offered && self.binding == Binding::Require => {
+                return Err(DbError::unsuitable(
+                    "channel_binding=require needs a certificate that is signed with SHA-1, SHA-256, SHA-384 or SHA-512",
+                ));
+            }
             _ if self.binding == Binding::Require => return Err(unbound()),
             // This tells a server whose offer was removed on the way that we could have taken it.
-            Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
-            None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+            Some(Some(_)) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
+            _ => (SCRAM_SHA_256, ChannelBinding::unsupported()),
         };
         let mut scram = ScramSha256::new(self.password()?, binding);
         frontend::sasl_initial_response(mechanism, scram.message(), channel.output())?;
@@ -79,6 +89,14 @@ impl Login {
         let Message::AuthenticationSaslContinue(challenge) = channel.receive().await? else {
             return Err(DbError::Unexpected);
         };
+        let text = String::from_utf8_lossy(challenge.data());
+        if let Some(count @ TOO_MANY_ITERATIONS..) = text.rsplit_once(",i=").and_then(|it| it.1.parse().ok())
+        {
+            return Err(DbError::unsuitable(format!(
+                "the password is stored with {count} SCRAM iterations, and the proxy takes at most 100000; \
+                 set it again after `SET scram_iterations = 100000`"
+            )));
+        }
         scram.update(challenge.data())?;
         frontend::sasl_response(scram.message(), channel.output())?;
         channel.flush().await?;
@@ -102,13 +120,27 @@ fn unbound() -> DbError {
 
 /// The certificate's hash by RFC 5929, if its signature names a hash function that is defined there.
 fn end_point_hash(der: &[u8]) -> Option<Vec<u8>> {
-    let algorithm = match x509_cert::Certificate::from_der(der).ok()?.signature_algorithm.oid {
-        rfc5912::SHA_1_WITH_RSA_ENCRYPTION
-        | rfc5912::SHA_256_WITH_RSA_ENCRYPTION
-        | rfc5912::ECDSA_WITH_SHA_256 => &digest::SHA256,
-        rfc5912::SHA_384_WITH_RSA_ENCRYPTION | rfc5912::ECDSA_WITH_SHA_384 => &digest::SHA384,
-        rfc5912::SHA_512_WITH_RSA_ENCRYPTION | rfc5912::ECDSA_WITH_SHA_512 => &digest::SHA512,
-        _ => return None,
+    let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+    let named = match SignatureAlgorithm::try_from(&certificate.signature_algorithm) {
+        Ok(SignatureAlgorithm::RSASSA_PSS(params)) => params.hash_algorithm_oid().to_owned(),
+        _ => certificate.signature_algorithm.algorithm.to_owned(),
     };
+    // RFC 5929 takes SHA-256 in the place of SHA-1.
+    let hashes = [
+        (&digest::SHA256, &[oid::OID_PKCS1_SHA1WITHRSA, oid::OID_HASH_SHA1][..]),
+        (
+            &digest::SHA256,
+            &[oid::OID_PKCS1_SHA256WITHRSA, oid::OID_SIG_ECDSA_WITH_SHA256, oid::OID_NIST_HASH_SHA256],
+        ),
+        (
+            &digest::SHA384,
+            &[oid::OID_PKCS1_SHA384WITHRSA, oid::OID_SIG_ECDSA_WITH_SHA384, oid::OID_NIST_HASH_SHA384],
+        ),
+        (
+            &digest::SHA512,
+            &[oid::OID_PKCS1_SHA512WITHRSA, oid::OID_SIG_ECDSA_WITH_SHA512, oid::OID_NIST_HASH_SHA512],
+        ),
+    ];
+    let (algorithm, _) = hashes.iter().find(|(_, names)| names.contains(&named))?;
     Some(digest::digest(algorithm, der).as_ref().to_vec())
 }
