@@ -134,12 +134,10 @@ async fn look_up(
 async fn query(origin: &Origin, rule: usize, pattern: &Pattern, lookup: &Lookup) -> Result<Stale, LoadError> {
     let params: Vec<_> = lookup.params.iter().map(String::as_str).collect();
     let mut stale = Stale::default();
-    let table = match origin.query(&lookup.query, &params).await {
-        Ok(table) if !table.rows.is_empty() => table,
-        // No row can hold a value that does not fit its column.
-        Ok(_) | Err(LoadError::Unfit) => return Ok(stale),
-        Err(error) => return Err(error),
-    };
+    let table = origin.query(&lookup.query, &params).await?;
+    if table.rows.is_empty() {
+        return Ok(stale);
+    }
     let columns = capture_columns(pattern, &table.columns)?;
     for row in table.rows {
         let row: Vec<_> = row.into_iter().map(|cell| cell.map_or(Value::Null, Value::Text)).collect();

@@ -66,9 +66,6 @@ pub enum LoadError {
     NoMatch,
     #[error("the query failed: {cause}")]
     Query { cause: String, blame: Blame },
-    /// Never reaches a client: a key that no column could hold is absent.
-    #[error("a capture does not fit the type of its parameter")]
-    Unfit,
     #[error("the query returned several rows; expected at most one, or shape = \"rows\"")]
     SeveralRows,
     #[error("{0}")]
@@ -111,7 +108,7 @@ impl LoadError {
             Self::Columns(_) | Self::WrongKind => Blame::Rule,
             Self::Status(_) | Self::Redirect(_) | Self::NotJson | Self::NoSuchPart(_) => Blame::Key,
             Self::DotCapture | Self::BadUrl | Self::NoMatch | Self::Coding(_) => Blame::Key,
-            Self::TooLarge(_) | Self::Unfit | Self::SeveralRows => Blame::Key,
+            Self::TooLarge(_) | Self::SeveralRows => Blame::Key,
         }
     }
 }

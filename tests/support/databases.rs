@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::NamedTempFile;
 
 pub const PASSWORD: &str = "hunter2";
 const MYSQL_SERVER: &str = "MYSQL_SERVER";
@@ -96,6 +97,29 @@ impl Database {
             return String::new();
         };
         server.sql(&self.name, script).unwrap_or_else(|error| panic!("{script}: {error}"))
+    }
+
+    /// What the server's own client gets for each query: a line for each row, or the error.
+    pub fn answers(&self, queries: &[String]) -> Vec<Result<Vec<String>, String>> {
+        let (script, output) = (NamedTempFile::new().expect("a file"), NamedTempFile::new().expect("a file"));
+        let text: String = queries.iter().map(|query| format!("SELECT '@@';\n{query};\n")).collect();
+        fs::write(&script, text).expect("a writable file");
+        let mut client = self.server().client(&self.name);
+        match self.engine {
+            Engine::Postgres => client.args(["-v", "ON_ERROR_STOP=0"]),
+            _ => client.args(["--force", "--unbuffered"]),
+        };
+        let shared = || output.as_file().try_clone().expect("a second handle");
+        client.stdin(script.reopen().expect("the script")).stdout(shared()).stderr(shared());
+        client.status().expect("the client");
+        let answer = |text: &str| match text.lines().find(|line| line.contains("ERROR")) {
+            Some(error) => Err(error.to_owned()),
+            None => Ok(text.lines().map(str::to_owned).collect()),
+        };
+        let output = String::from_utf8_lossy(&fs::read(output).expect("the output")).into_owned();
+        let answers: Vec<_> = output.split("@@\n").skip(1).map(answer).collect();
+        assert_eq!(answers.len(), queries.len(), "{output}");
+        answers
     }
 
     /// How many statements that contain `text` the proxy has executed, by the server's own log.
@@ -278,7 +302,7 @@ impl Server {
         self.sql(if self.engine == Engine::Postgres { "postgres" } else { "mysql" }, script)
     }
 
-    fn sql(&self, database: &str, script: &str) -> Result<String, String> {
+    fn client(&self, database: &str) -> Command {
         let (folder, port) = (self.folder.display(), self.port);
         let (client, options) = match self.engine {
             Engine::Postgres => ("psql", format!("-XqAt -v ON_ERROR_STOP=1 -U root -h {folder} -p {port}")),
@@ -289,12 +313,13 @@ impl Server {
         };
         let mut command = self.command(program(client));
         command.args(options.split(' ')).arg(database).env("PGCLIENTENCODING", "UTF8");
-        let mut client = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .expect(client);
+        command
+    }
+
+    fn sql(&self, database: &str, script: &str) -> Result<String, String> {
+        let mut command = self.client(database);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut client = command.spawn().expect("the server's client");
         // A client that cannot connect leaves without reading; its status says so.
         let _ = client.stdin.take().expect("a pipe").write_all(script.as_bytes());
         let output = client.wait_with_output().expect("the client's end");

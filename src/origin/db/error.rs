@@ -50,6 +50,11 @@ impl DbError {
         }
     }
 
+    /// Whether PostgreSQL reports a data exception, or the violation of a domain's constraint.
+    pub(in crate::origin) fn is_about_a_value(&self) -> bool {
+        self.sqlstate().is_some_and(|code| code.starts_with("22") || code.starts_with("23"))
+    }
+
     pub(super) fn unsuitable(cause: impl Into<String>) -> Self {
         Self::Unsuitable(cause.into())
     }

@@ -1,7 +1,7 @@
 //! Connections to PostgreSQL and MySQL, for loads and for reading change logs.
 //!
-//! They are built on the protocol crates rather than on the usual drivers, which cannot do what is needed here:
-//! take our TLS verifier, refuse a huge message before holding it, or stream PostgreSQL's log.
+//! They are built on the protocol crates, because tokio-postgres cannot stream PostgreSQL's log, and mysql_async can
+//! neither take our TLS verifier, which reads certificates of version 1, nor log in with `sha256_password`.
 
 mod error;
 mod hosts;

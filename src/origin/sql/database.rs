@@ -56,10 +56,7 @@ impl Database {
         let params = params.iter().map(|text| Param { text: (*text).to_owned(), integer: false }).collect();
         let job =
             Job { params: Some(params), max_size: self.max_size, bytes: true, ..self.preparation(query) };
-        let Table { columns, rows, .. } = match self.run(&job).await {
-            Err(LoadError::Unfit) => Table::new(0),
-            result => result?,
-        };
+        let Table { columns, rows, .. } = self.run(&job).await?;
         let text = |cell: &Cell| match (cell, cell.as_capture()) {
             (Cell::Binary(_), None) => {
                 Err(LoadError::Columns("a binary cell cannot be part of a key".into()))

@@ -15,7 +15,7 @@ pub struct Job {
     pub max_size: usize,
     /// Whether times are wanted as instants, which can cost a driver extra work.
     pub instants: bool,
-    /// Whether a binary cell is wanted as bytes rather than as JSON, which can too.
+    /// Whether a binary cell is wanted as bytes rather than as PostgreSQL writes it in JSON.
     pub bytes: bool,
 }
 

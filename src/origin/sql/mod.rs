@@ -4,6 +4,7 @@ mod assign;
 mod database;
 mod job;
 mod mysql;
+mod place;
 mod pool;
 mod postgres;
 mod queries;

@@ -23,7 +23,7 @@ pub trait Driver: Send + Sync + 'static {
 
     fn connect(&self) -> impl Future<Output = Result<Self::Connection, LoadError>> + Send;
 
-    /// After [`LoadError::Query`] and [`LoadError::Unfit`] the connection is ready for another job.
+    /// After [`LoadError::Query`] the connection is ready for another job.
     fn run(
         &self,
         connection: &mut Self::Connection,
@@ -95,7 +95,7 @@ impl<D: Driver> Pool<D> {
         let mut busy = Busy { pool: self, pooled: None, started: Instant::now() };
         let result = self.driver.run(&mut busy.pooled.insert(pooled).connection, job).await;
         match result {
-            Ok(_) | Err(LoadError::Query { .. } | LoadError::Unfit) => {
+            Ok(_) | Err(LoadError::Query { .. }) => {
                 busy.pooled.take().into_iter().for_each(|pooled| self.keep(pooled));
             }
             // Nothing is left to cancel, and on a restarted server its id may be another connection's.

@@ -67,14 +67,9 @@ impl Queries {
     }
 
     pub async fn load(&self, database: &Database, captures: &[String]) -> Loaded {
-        match database.run(&self.job(self.single.clone(), self.params(captures).collect())).await {
-            Err(LoadError::Unfit) => Ok(None),
-            result => {
-                let table = result?;
-                let rows: Vec<_> = table.rows.iter().map(Vec::as_slice).collect();
-                self.renderer(table.columns.iter().enumerate())?.render(&rows)
-            }
-        }
+        let table = database.run(&self.job(self.single.clone(), self.params(captures).collect())).await?;
+        let rows: Vec<_> = table.rows.iter().map(Vec::as_slice).collect();
+        self.renderer(table.columns.iter().enumerate())?.render(&rows)
     }
 
     /// One answer for each of `keys`, which are distinct values of the pattern's only capture.
@@ -90,7 +85,7 @@ impl Queries {
         }
         let layout = self.layout(database, batch, &table).await?;
         let renderer = self.renderer(layout.columns.iter().map(|(at, name)| (*at, name)))?;
-        let row_keys: Vec<_> = table.rows.iter().map(|row| row[layout.key].as_capture()).collect();
+        let row_keys: Vec<_> = table.rows.iter().map(|row| &row[layout.key]).collect();
         let answer = |share| match share {
             Share::Rows(rows) => {
                 Answer::Loaded(renderer.render(&rows.iter().map(|at| &*table.rows[*at]).collect::<Vec<_>>()))

@@ -82,7 +82,7 @@ impl<'a> Renderer<'a> {
             let value: Cow<str> = match &*cell {
                 Cell::Null if self.style.omit_nulls => continue,
                 Cell::Null => "null".into(),
-                Cell::Json(json) | Cell::Times(json) => json.into(),
+                Cell::Integer(json) | Cell::Json(json) | Cell::Times(json) => json.into(),
                 Cell::Text(text) | Cell::Time(text) => quote(text).into(),
                 Cell::Binary(bytes) => quote(&BASE64_STANDARD.encode(bytes)).into(),
             };

@@ -95,7 +95,7 @@ impl OpenFile {
         if identity(&self.path).ok() != Some(self.identity) {
             return Err(LoadError::Lost("its file was replaced".into()));
         }
-        let mut table = Table::new(job.max_size);
+        let mut table = Table::new(Vec::new(), job.max_size);
         let names = |statement: &rusqlite::Statement| statement.column_names().map(str::to_owned).collect();
         let Some(params) = &job.params else {
             read_schema(&self.database).map_err(failure(Blame::Origin))?;
@@ -170,7 +170,7 @@ fn meaning(column: &rusqlite::Column, job: &Job) -> Meaning {
 fn cell(value: ValueRef, meaning: Meaning) -> Cell {
     match value {
         ValueRef::Null => Cell::Null,
-        ValueRef::Integer(number) => Cell::Json(number.to_string()),
+        ValueRef::Integer(number) => Cell::Integer(number.to_string()),
         ValueRef::Real(number) => Cell::float(number),
         ValueRef::Blob(bytes) => Cell::Binary(bytes.to_vec()),
         ValueRef::Text(bytes) => match Cell::text(bytes.to_vec(), meaning == Meaning::Json) {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::place::{Place, Role, places};
 use crate::config::OriginKind;
 use crate::config::sql::{self, Token};
 
@@ -40,31 +41,21 @@ pub struct Param {
     pub integer: bool,
 }
 
-/// What a placeholder is to the expression around it.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Operand {
-    /// It stands alone beside `=` or in an `IN` list.
-    Compared,
-    Other,
-}
-
 pub struct Statement {
     pub text: String,
     /// One for each placeholder in the text.
-    pub operands: Vec<Operand>,
-    /// How many values PostgreSQL expects: the highest `$n`.
-    pub highest: usize,
+    pub places: Vec<Place>,
     /// The names given with AS to the results of [`JSON_BUILDERS`], in lower case.
     json_aliases: Vec<String>,
-    /// How many placeholders stand for each list of a batch.
-    list_length: usize,
+    /// How many placeholders stand for each list of a batch. It is 1 in any other query.
+    pub list_length: usize,
 }
 
-/// A token that is not blank, in lower case.
-struct Word {
-    text: String,
-    placeholder: bool,
-    at: Range<usize>,
+/// A token that is not blank, in lower case. An operator such as `<=>` is one word.
+pub struct Word {
+    pub text: String,
+    pub is_placeholder: bool,
+    pub at: Range<usize>,
 }
 
 impl Statement {
@@ -77,20 +68,22 @@ impl Statement {
             }
         }
         let words = words(&text, kind);
-        let placeholders = || (0..words.len()).filter(|&at| words[at].placeholder);
-        Self {
-            operands: placeholders().map(|at| operand(&words, at)).collect(),
-            highest: placeholders().filter_map(|at| words[at].text[1..].parse().ok()).max().unwrap_or(0),
-            json_aliases: json_aliases(&words),
-            list_length: 0,
-            text,
+        Self { places: places(&text, &words), json_aliases: json_aliases(&words), list_length: 1, text }
+    }
+
+    /// The text, with what `replacement` gives for each place and its index.
+    pub fn rewritten(&self, replacement: impl Fn(usize, &Place) -> String) -> String {
+        let mut text = self.text.clone();
+        for (at, place) in self.places.iter().enumerate().rev() {
+            text.replace_range(place.at.clone(), &replacement(at, place));
         }
+        text
     }
 
     /// `batch_query`, with each placeholder turned into a list of `length` values.
     pub fn with_list(query: &str, kind: OriginKind, length: usize) -> Self {
         let (words, mut text) = (words(query, kind), query.to_owned());
-        for at in (0..words.len()).rev().filter(|at| words[*at].placeholder) {
+        for at in (0..words.len()).rev().filter(|at| words[*at].is_placeholder) {
             match &words[..at] {
                 _ if kind != OriginKind::Postgres => {
                     text.replace_range(words[at].at.clone(), &vec!["?"; length].join(","))
@@ -101,20 +94,19 @@ impl Statement {
                 _ => {}
             }
         }
-        Self { list_length: length, ..Self::new(&text, kind) }
+        let mut statement = Self { list_length: length, ..Self::new(&text, kind) };
+        // Halving a batch finds a key that the database refuses sooner than trying each of its keys would.
+        for place in statement.places.iter_mut().filter(|place| place.role == Role::Filter) {
+            place.role = Role::Equality;
+        }
+        statement
     }
 
     /// The parameters that put `keys` in the lists of [`Self::with_list`]. Keys are repeated to fill a list.
     pub fn list_params(&self, keys: &[Param], kind: OriginKind) -> Vec<Param> {
         if kind != OriginKind::Postgres {
-            return keys
-                .iter()
-                .cycle()
-                .take(self.list_length)
-                .cycle()
-                .take(self.operands.len())
-                .cloned()
-                .collect();
+            let list = keys.iter().cycle().take(self.list_length);
+            return list.cycle().take(self.places.len()).cloned().collect();
         }
         let element = |key: &Param| format!("\"{}\"", key.text.replace('\\', r"\\").replace('"', "\\\""));
         let array = format!("{{{}}}", keys.iter().map(element).collect::<Vec<_>>().join(","));
@@ -127,23 +119,19 @@ impl Statement {
 }
 
 fn words(query: &str, kind: OriginKind) -> Vec<Word> {
-    let word = |(token, at): (Token, Range<usize>)| Word {
-        text: query[at.clone()].to_ascii_lowercase(),
-        placeholder: token == Token::Placeholder,
-        at,
-    };
-    sql::tokens(query, kind).filter(|(token, _)| *token != Token::Blank).map(word).collect()
-}
-
-fn operand(words: &[Word], at: usize) -> Operand {
-    let is_arithmetic = |word: &Word| ["+", "-", "*", "/", "%"].contains(&&*word.text);
-    let (previous, next) = (words[..at].last(), words.get(at + 1));
-    let mut before_list = words[..at].iter().rev().skip_while(|word| word.placeholder || word.text == ",");
-    let is_listed = [before_list.next(), before_list.next()].map(|word| word.map(|word| &*word.text))
-        == [Some("("), Some("in")];
-    let neighbours = || previous.into_iter().chain(next);
-    let is_compared = is_listed || neighbours().any(|word| word.text == "=");
-    if is_compared && !neighbours().any(is_arithmetic) { Operand::Compared } else { Operand::Other }
+    let is_operator = |text: &str| text.bytes().all(|byte| b"<=>!:".contains(&byte));
+    let mut words: Vec<Word> = Vec::new();
+    for (token, at) in sql::tokens(query, kind).filter(|(token, _)| *token != Token::Blank) {
+        let text = query[at.clone()].to_ascii_lowercase();
+        match words.last_mut() {
+            Some(last) if last.at.end == at.start && is_operator(&last.text) && is_operator(&text) => {
+                last.text += &text;
+                last.at.end = at.end;
+            }
+            _ => words.push(Word { text, is_placeholder: token == Token::Placeholder, at }),
+        }
+    }
+    words
 }
 
 fn json_aliases(words: &[Word]) -> Vec<String> {
@@ -168,20 +156,6 @@ fn json_aliases(words: &[Word]) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::config::OriginKind::{Mysql, Postgres};
-
-    #[test]
-    fn only_a_bare_operand_counts_as_compared() {
-        let query =
-            "SELECT a = 1, ?, f(?) FROM t WHERE a = ? AND b = ? + 1 AND c IN (?, ?) AND ? = d LIMIT ?, ?";
-        assert_eq!(
-            Statement::new(query, Mysql)
-                .operands
-                .iter()
-                .map(|it| *it == Operand::Compared)
-                .collect::<Vec<_>>(),
-            [false, false, true, false, true, true, true, false, false]
-        );
-    }
 
     #[test]
     fn documents_are_recognised_by_the_function_that_makes_them() {

@@ -15,6 +15,8 @@ pub struct Table {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
     Null,
+    /// The digits of a value of an integer type.
+    Integer(String),
     /// Valid JSON, such as a number with all its digits.
     Json(String),
     Text(String),
@@ -26,8 +28,8 @@ pub enum Cell {
 }
 
 impl Table {
-    pub fn new(max_size: usize) -> Self {
-        Self { columns: Vec::new(), rows: Vec::new(), size: 0, max_size }
+    pub fn new(columns: Vec<String>, max_size: usize) -> Self {
+        Self { columns, rows: Vec::new(), size: 0, max_size }
     }
 
     /// Refuses a result as soon as its cells alone are over the limit, without reading the rest.
@@ -72,9 +74,11 @@ impl Cell {
         match self {
             Self::Null => None,
             Self::Binary(bytes) => Some(bytes),
-            Self::Json(text) | Self::Text(text) | Self::Time(text) | Self::Times(text) => {
-                Some(text.as_bytes())
-            }
+            Self::Integer(text)
+            | Self::Json(text)
+            | Self::Text(text)
+            | Self::Time(text)
+            | Self::Times(text) => Some(text.as_bytes()),
         }
     }
 

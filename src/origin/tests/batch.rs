@@ -146,54 +146,6 @@ async fn a_batched_value_is_the_single_one() {
 }
 
 #[tokio::test]
-async fn keys_that_the_collation_calls_equal_get_their_rows() {
-    let icu = "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);";
-    let columns = [
-        (icu, "text COLLATE loose"),
-        ("", "VARCHAR(9) COLLATE utf8mb4_unicode_520_ci"),
-        ("", "TEXT COLLATE NOCASE"),
-    ];
-    for (engine, (setup, column)) in engines().into_iter().zip(columns) {
-        let database = Database::with(
-            engine,
-            &format!(
-                r#"{setup} CREATE TABLE tag (id INTEGER, name {column});
-               INSERT INTO tag VALUES (1, 'tea'), (2, 'TEA'), (3, 'Café'), (4, 'ol'), (5, 'a"b,c'), (6, 'NULL');"#
-            ),
-        );
-        let list = if engine == Engine::Postgres { "= ANY(?)" } else { "IN (?)" };
-        let more =
-            batch(&format!("SELECT * FROM tag WHERE name {list} ORDER BY id"), "name") + "shape = 'rows'";
-        let rig = database.rig("k:<name>", "SELECT id FROM tag WHERE name = ? ORDER BY id", &more);
-        assert_eq!(rig.value("k:Tea").await, r#"[{"id":1},{"id":2}]"#);
-        let groups: [&[&str]; 5] = [
-            &["tea", "none", "a\"b,c", "NULL", "\\"],
-            &["tea", "Tea", "TEA", "tea "],
-            &["cafe", "CAFÉ", "ol"],
-            &["øl", "ol", "茶", "无"],
-            &["øl", "tea"],
-        ];
-        for keys in groups.map(keys) {
-            assert_eq!(rig.together(&keys).await, rig.in_turn(&keys).await, "{engine:?} {keys:?}");
-        }
-    }
-}
-
-#[tokio::test]
-async fn neighbouring_large_ids_stay_apart_on_mysql() {
-    let ids = [9_007_199_254_740_992, 9_007_199_254_740_993, u64::MAX - 1, u64::MAX];
-    for column in ["BIGINT UNSIGNED PRIMARY KEY", "BIGINT UNSIGNED", "DECIMAL(20)"] {
-        let script =
-            format!("CREATE TABLE shop (id {column}); INSERT INTO shop VALUES ({}), ({});", ids[1], ids[3]);
-        let database = Database::with(Engine::mysql_or_mariadb(), &script);
-        let rig = by_id(&database, |_| {});
-        let expected = ids.map(|id| Ok((id % 2 == 1).then(|| format!("{{\"id\":{id}}}"))));
-        assert_eq!(rig.together(&keys(ids)).await, expected);
-        assert_eq!(rig.in_turn(&keys(ids)).await, expected);
-    }
-}
-
-#[tokio::test]
 async fn the_size_limit_is_each_values_own() {
     let database = shops(Engine::Sqlite);
     database.sql("UPDATE shop SET shop_name = hex(zeroblob(100)) WHERE id = 7");

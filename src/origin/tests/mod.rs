@@ -5,7 +5,6 @@ mod certificates;
 mod columns;
 #[path = "../../../tests/support/databases.rs"]
 mod databases;
-mod examples;
 mod hosts;
 mod http;
 mod limits;

@@ -36,25 +36,6 @@ async fn a_number_is_found_inside_a_document() {
 }
 
 #[tokio::test]
-async fn a_capture_that_its_column_cannot_hold_is_absent() {
-    for charset in ["utf8mb3", "latin1", "ascii"] {
-        let database = database(&format!(
-            "CREATE TABLE t (name VARCHAR(9) CHARACTER SET {charset}, day DATE); INSERT INTO t VALUES ('a', '2024-01-02'), ('?', NULL);"
-        ));
-        let more =
-            format!("{VALUE}\nbatch_query = 'SELECT name FROM t WHERE name IN (?)'\nbatch_key = 'name'");
-        let rig = database.rig("k:<name>", "SELECT name FROM t WHERE name = ?", &more);
-        assert_eq!(rig.load("k:😀").await, Ok(None), "{charset}");
-        let together = tokio::join!(rig.load("k:a"), rig.load("k:😀"), rig.load("k:b"));
-        assert_eq!(together, (Ok(Some("a".into())), Ok(None), Ok(None)), "{charset}");
-        assert_eq!(
-            database.rig("k:<day>", "SELECT name FROM t WHERE day = ?", VALUE).load("k:soon").await,
-            Ok(None)
-        );
-    }
-}
-
-#[tokio::test]
 async fn a_mistaken_mix_of_collations_is_no_absence() {
     let database = database(
         "CREATE TABLE t (a VARCHAR(9) COLLATE utf8mb4_general_ci, b VARCHAR(9) COLLATE utf8mb4_unicode_ci);
@@ -109,4 +90,19 @@ async fn a_timestamp_is_the_same_instant_in_any_zone_even_in_the_repeated_hour()
             [[Some(zone.to_owned())]]
         );
     }
+}
+
+#[tokio::test]
+async fn the_shop_example_batches_and_warms() {
+    let database = database(include_str!("../../../config/shop-mysql.sql"));
+    let mut file: toml::Table = include_str!("../../../config/shop-mysql.toml").parse().unwrap();
+    file["origins"]["shops"]["url"] = database.url.clone().into();
+    let mut config = parse(&file.to_string());
+    config.origins[0].timeout = PATIENCE;
+    let rig = Rig::of(&config, 0);
+    let alone = rig.value("cache:shop:1").await;
+    assert_eq!(tokio::join!(rig.value("cache:shop:1"), rig.load("cache:shop:4")), (alone, Ok(None)));
+    assert_eq!(database.executed(" IN "), 1);
+    let warm = [1, 2, 3].map(|id| Ok(format!("cache:shop:{id}").into_bytes()));
+    assert_eq!(rig.loader.warm_keys().await, Ok(Some(warm.into())));
 }

@@ -75,10 +75,13 @@ async fn only_a_capture_that_does_not_fit_is_absent_and_no_error_inside_a_functi
     );
     let pooler = Pooler::start(&database).await;
     for url in [&database.url, &pooler.url] {
-        let rig = Rig::new(url, "k:<id>", &database.rule("SELECT price(?)", VALUE));
+        let rig = Rig::new(url, "k:<id>", &database.rule("SELECT price(id) FROM t WHERE id = ?", VALUE));
+        let bare = Rig::new(url, "k:<id>", &database.rule("SELECT price(?)", VALUE));
         // The later rounds meet a statement that is already prepared.
         for _ in 0..2 {
             assert_has(&rig.error("k:1").await, "division by zero");
+            assert_has(&bare.error("k:1").await, "division by zero");
+            assert_has(&bare.error("k:tea").await, "invalid input syntax");
             for key in ["k:tea", "k:3000000000", "k:-1"] {
                 assert_eq!(rig.value("k:2").await, "2");
                 assert_eq!(rig.load(key).await, Ok(None), "{url} {key:?}");

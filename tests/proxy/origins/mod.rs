@@ -1,5 +1,7 @@
 //! What only the whole proxy shows about origins: its log, its memory and loads that read other keys.
 
+mod differential;
+
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::Value;
 

@@ -24,15 +24,13 @@ pub struct Connection {
     is_mariadb: bool,
     /// By their text.
     prepared: HashMap<String, Arc<Prepared>>,
-    /// How many warnings the last statement raised.
-    warnings: u16,
 }
 
 /// A statement as the server described it when it was prepared.
 pub struct Prepared {
     id: u32,
-    params: Vec<Column>,
-    columns: Vec<Column>,
+    pub params: Vec<Column>,
+    pub columns: Vec<Column>,
 }
 
 /// The rows of a statement. The connection is ready again once they have ended, or after a server's error.
@@ -53,8 +51,7 @@ enum Head {
 
 impl Connection {
     pub(super) async fn after_login(channel: Channel, id: u32) -> Result<Self, DbError> {
-        let mut connection =
-            Self { channel, id, is_mariadb: false, prepared: HashMap::default(), warnings: 0 };
+        let mut connection = Self { channel, id, is_mariadb: false, prepared: HashMap::default() };
         // The greeting may be that of a proxy in between, so the server itself is asked.
         let version = connection.simple_query("SELECT VERSION()").await?;
         connection.is_mariadb = version.iter().flatten().flatten().any(|version| version.contains("MariaDB"));
@@ -68,10 +65,6 @@ impl Connection {
 
     pub fn is_mariadb(&self) -> bool {
         self.is_mariadb
-    }
-
-    pub fn warnings(&self) -> u16 {
-        self.warnings
     }
 
     /// A longer packet is refused before it is read, with [`DbError::TooLarge`].
@@ -94,11 +87,18 @@ impl Connection {
 
     /// Asks the server only the first time.
     pub async fn prepare(&mut self, sql: &str) -> Result<Arc<Prepared>, DbError> {
-        if let Some(known) = self.prepared.get(sql) {
-            return Ok(known.clone());
+        match self.prepared.get(sql) {
+            Some(known) => Ok(known.clone()),
+            None => self.prepare_anew(sql).await,
         }
-        if self.prepared.len() == MAX_PREPARED {
-            self.close_statements();
+    }
+
+    /// Prepares the statement for the tables as they are now.
+    pub async fn prepare_anew(&mut self, sql: &str) -> Result<Arc<Prepared>, DbError> {
+        let is_full = self.prepared.len() == MAX_PREPARED;
+        // The server does not answer these.
+        for (_, statement) in self.prepared.extract_if(|text, _| is_full || text == sql) {
+            self.channel.queue_command(&*encode(&ComStmtClose::new(statement.id)));
         }
         self.send_text(Command::COM_STMT_PREPARE, sql).await?;
         let head: StmtPacket = decode(&self.channel.receive().await?, ())?;
@@ -107,13 +107,6 @@ impl Connection {
         let statement = Arc::new(Prepared { id: head.statement_id(), params, columns });
         self.prepared.insert(sql.to_owned(), statement.clone());
         Ok(statement)
-    }
-
-    pub fn close_statements(&mut self) {
-        // The server does not answer these.
-        for (_, statement) in self.prepared.drain() {
-            self.channel.queue_command(&*encode(&ComStmtClose::new(statement.id)));
-        }
     }
 
     pub async fn execute(&mut self, statement: &Prepared, params: &[Value]) -> Result<Cursor<'_>, DbError> {
@@ -158,9 +151,7 @@ impl Connection {
         }
         let done: OkPacketDeserializer<CommonOkPacket> =
             decode(&packet, CapabilityFlags::CLIENT_PROTOCOL_41)?;
-        let done = done.into_inner();
-        self.warnings = done.warnings();
-        Ok(Head::Done(done.status_flags().contains(StatusFlags::SERVER_MORE_RESULTS_EXISTS)))
+        Ok(Head::Done(done.into_inner().status_flags().contains(StatusFlags::SERVER_MORE_RESULTS_EXISTS)))
     }
 
     async fn read_columns(&mut self, count: u64) -> Result<Vec<Column>, DbError> {
@@ -180,8 +171,8 @@ impl Connection {
             more = match self.read_head().await? {
                 Head::Done(more) => more,
                 Head::Columns(_) => loop {
-                    if let Some(end) = end_of_rows(&self.channel.receive().await?) {
-                        break end.more;
+                    if let Some(more) = end_of_rows(&self.channel.receive().await?) {
+                        break more;
                     }
                 },
             };
@@ -196,16 +187,6 @@ impl Drop for Connection {
     }
 }
 
-impl Prepared {
-    pub fn params(&self) -> &[Column] {
-        &self.params
-    }
-
-    pub fn columns(&self) -> &[Column] {
-        &self.columns
-    }
-}
-
 impl Cursor<'_> {
     pub fn columns(&self) -> Arc<[Column]> {
         self.columns.clone()
@@ -216,9 +197,9 @@ impl Cursor<'_> {
             return Ok(None);
         }
         let packet = self.connection.channel.receive().await?;
-        if let Some(end) = end_of_rows(&packet) {
-            (self.has_ended, self.connection.warnings) = (true, end.warnings);
-            return self.connection.skip_results(end.more).await.map(|()| None);
+        if let Some(more) = end_of_rows(&packet) {
+            self.has_ended = true;
+            return self.connection.skip_results(more).await.map(|()| None);
         }
         let row = match self.is_binary {
             true => decode::<RowDeserializer<ServerSide, Binary>>(&packet, self.columns())?.into_inner(),
@@ -227,7 +208,7 @@ impl Cursor<'_> {
         Ok(Some(row.unwrap_raw().into_iter().flatten().collect()))
     }
 
-    async fn text_rows(mut self) -> Result<Rows, DbError> {
+    pub async fn text_rows(mut self) -> Result<Rows, DbError> {
         let text = |value: Value| match value {
             Value::NULL => None,
             Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
@@ -241,18 +222,9 @@ impl Cursor<'_> {
     }
 }
 
-struct EndOfRows {
-    warnings: u16,
-    /// Whether another result follows.
-    more: bool,
-}
-
-/// A row can begin with the same byte, but is then much longer.
-fn end_of_rows(packet: &[u8]) -> Option<EndOfRows> {
-    let [END, warnings_low, warnings_high, status_low, status_high] = *packet else { return None };
-    let status = StatusFlags::from_bits_retain(u16::from_le_bytes([status_low, status_high]));
-    Some(EndOfRows {
-        warnings: u16::from_le_bytes([warnings_low, warnings_high]),
-        more: status.contains(StatusFlags::SERVER_MORE_RESULTS_EXISTS),
-    })
+/// If `packet` ends a result, whether another follows. A row can begin with the same byte, but is then much longer.
+fn end_of_rows(packet: &[u8]) -> Option<bool> {
+    let [END, _, _, low, high] = *packet else { return None };
+    let status = StatusFlags::from_bits_retain(u16::from_le_bytes([low, high]));
+    Some(status.contains(StatusFlags::SERVER_MORE_RESULTS_EXISTS))
 }

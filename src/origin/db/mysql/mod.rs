@@ -5,5 +5,5 @@ mod connection;
 mod connector;
 mod login;
 
-pub use connection::{Connection, Prepared};
+pub use connection::Connection;
 pub use connector::Connector;

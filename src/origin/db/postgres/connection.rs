@@ -1,5 +1,7 @@
 //! Queries on an open PostgreSQL connection.
 
+use std::sync::Arc;
+
 use bytes::{BufMut, Bytes};
 use fallible_iterator::FallibleIterator;
 use foldhash::HashMap;
@@ -16,6 +18,9 @@ use crate::origin::db::{MAX_PREPARED, Rows};
 const STATEMENT: u8 = b'S';
 /// The name of the statement and the portal that last only until the next one.
 const UNNAMED: &str = "";
+/// `smallint`, `integer` and `bigint`. The ids of built-in types are the same on every server.
+pub const INTEGERS: [Oid; 3] = [21, 23, 20];
+const INTEGER_ARRAYS: [Oid; 3] = [1005, 1007, 1016];
 
 /// A call that is cancelled leaves the connection unusable, unless it says otherwise.
 pub struct Connection {
@@ -23,11 +28,17 @@ pub struct Connection {
     cancel_key: (i32, i32),
     /// How many `ReadyForQuery` messages are still to come.
     unanswered: usize,
-    /// The name of each prepared statement, by its text.
-    prepared: HashMap<String, String>,
+    /// By their text.
+    prepared: HashMap<String, Arc<Statement>>,
     names_given: u64,
-    /// Of the statement that was parsed last, or `None` if it was not valid.
-    parameter_types: Option<Vec<Oid>>,
+}
+
+/// A statement as the server described it when it was prepared.
+#[derive(Default)]
+pub struct Statement {
+    name: String,
+    pub params: Vec<Oid>,
+    pub columns: Vec<(String, Oid)>,
 }
 
 /// What surrounds a statement.
@@ -54,14 +65,7 @@ impl Connection {
                 _ => return Err(DbError::Unexpected),
             }
         }
-        Ok(Self {
-            channel,
-            cancel_key,
-            unanswered: 0,
-            prepared: HashMap::default(),
-            names_given: 0,
-            parameter_types: None,
-        })
+        Ok(Self { channel, cancel_key, unanswered: 0, prepared: HashMap::default(), names_given: 0 })
     }
 
     pub(super) fn transport(&self) -> &Transport {
@@ -93,81 +97,113 @@ impl Connection {
     /// Runs a statement once. Its parameters are text of no stated type, like quoted literals.
     pub async fn query(&mut self, sql: &str, params: &[&str]) -> Result<Rows, DbError> {
         frontend::parse(UNNAMED, sql, [], self.channel.output())?;
-        self.queue_execution(UNNAMED, params.iter().copied().map(Some))?;
+        self.queue_execution(UNNAMED, &params.iter().copied().map(Some).collect::<Vec<_>>())?;
         self.channel.flush().await?;
         Cursor { connection: self }.text_rows().await
     }
 
-    /// Starts a statement, in one round trip. `None` means that a parameter cannot be of the type it needs.
+    /// Starts a statement. That takes one round trip, unless a table has changed since it was prepared.
     pub async fn execute(
         &mut self,
         envelope: Envelope<'_>,
         sql: &str,
         params: &[Option<&str>],
-    ) -> Result<Option<Cursor<'_>>, DbError> {
-        let was_prepared = self.prepared.contains_key(sql);
-        let mut bound = self.bind(envelope, sql, params).await;
-        // A prepared statement keeps the types of its parameters, which are wrong once a column's type has changed.
-        if was_prepared && bound.as_ref().is_err_and(is_recoverable) {
-            bound = self.bind(envelope, sql, params).await;
-        }
-        match bound {
-            Ok(()) => Ok(Some(Cursor { connection: self })),
-            Err(error) if is_about_a_value(&error) && self.refuses(params).await? => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Sends the statement, and reads the answer as far as the server's acceptance of the parameters.
-    async fn bind(
-        &mut self,
-        envelope: Envelope<'_>,
-        sql: &str,
-        params: &[Option<&str>],
-    ) -> Result<(), DbError> {
-        let params = params.iter().copied();
-        match envelope {
-            Envelope::Session => {
-                let name = self.queue_preparation(sql)?;
-                self.queue_execution(&name, params)?;
-            }
+    ) -> Result<(Arc<Statement>, Cursor<'_>), DbError> {
+        let statement = match envelope {
+            Envelope::Session => self.start_in_session(sql, params).await?,
             Envelope::Transaction(begin) => {
                 self.queue_script(begin)?;
                 self.queue_parsing(UNNAMED, sql)?;
                 self.queue_execution(UNNAMED, params)?;
                 self.queue_script("COMMIT")?;
+                Arc::new(self.bind().await?)
+            }
+        };
+        Ok((statement, Cursor { connection: self }))
+    }
+
+    async fn start_in_session(
+        &mut self,
+        sql: &str,
+        params: &[Option<&str>],
+    ) -> Result<Arc<Statement>, DbError> {
+        if let Some(known) = self.prepared.get(sql).cloned() {
+            match self.start_again(&known, sql, params).await {
+                Ok(true) => return Ok(known),
+                Err(error) if !is_recoverable(&error) => return Err(error),
+                // The error may be the old statement's own, as when its columns have changed.
+                _ => drop(self.prepared.remove(sql)),
+            }
+            frontend::close(STATEMENT, &known.name, self.channel.output())?;
+        }
+        if self.prepared.len() == MAX_PREPARED {
+            for (_, statement) in self.prepared.drain() {
+                frontend::close(STATEMENT, &statement.name, self.channel.output())?;
             }
         }
+        self.names_given += 1;
+        let name = format!("herdgate_{}", self.names_given);
+        self.queue_parsing(&name, sql)?;
+        self.queue_execution(&name, params)?;
+        let statement = self.bind().await.or_else(|error| {
+            frontend::close(STATEMENT, &name, self.channel.output())?;
+            Err(error)
+        })?;
+        let statement = Arc::new(Statement { name, ..statement });
+        self.prepared.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+
+    /// Returns whether the statement is still up to date. If not, its rows have been skipped.
+    ///
+    /// A prepared statement keeps the types of its parameters. Once a column has changed from `text` to `citext`, it
+    /// would still compare as text. So the server parses it anew beside the execution, which costs no planning.
+    /// Integers need no such check, since one compares alike with every type that does not refuse it.
+    async fn start_again(
+        &mut self,
+        known: &Statement,
+        sql: &str,
+        params: &[Option<&str>],
+    ) -> Result<bool, DbError> {
+        let is_checked =
+            !known.params.iter().all(|oid| INTEGERS.contains(oid) || INTEGER_ARRAYS.contains(oid));
+        if is_checked {
+            self.queue_parsing(UNNAMED, sql)?;
+        }
+        self.queue_execution(&known.name, params)?;
+        if self.bind().await?.params != known.params && is_checked {
+            return Cursor { connection: self }.skip().await.map(|()| false);
+        }
+        Ok(true)
+    }
+
+    /// Sends what is queued, and reads as far as the server's acceptance of the parameters. Returns what the server
+    /// has described on the way.
+    async fn bind(&mut self) -> Result<Statement, DbError> {
         self.channel.flush().await?;
+        let mut statement = Statement::default();
         loop {
-            match self.receive().await {
-                Ok(Some(Message::BindComplete)) => return Ok(()),
-                Ok(Some(Message::ParameterDescription(types))) => {
-                    self.parameter_types = Some(types.parameters().collect()?)
+            match self.receive().await?.ok_or(DbError::Unexpected)? {
+                Message::BindComplete => return Ok(statement),
+                Message::ParameterDescription(types) => statement.params = types.parameters().collect()?,
+                // The envelope's script may have columns too, but they come first.
+                Message::RowDescription(row) => {
+                    let columns = row.fields().map(|field| Ok((field.name().into(), field.type_oid())));
+                    statement.columns = columns.collect()?
                 }
-                Ok(Some(_)) => {}
-                Ok(None) => return Err(DbError::Unexpected),
-                Err(error) => {
-                    if let Some(name) = self.prepared.remove(sql) {
-                        frontend::close(STATEMENT, &name, self.channel.output())?;
-                    }
-                    return Err(error);
-                }
+                _ => {}
             }
         }
     }
 
-    /// Whether the parameters alone are refused, by a statement that takes the same types and does nothing.
-    ///
-    /// The error itself does not tell, since binding also runs the immutable functions of the query.
-    async fn refuses(&mut self, params: &[Option<&str>]) -> Result<bool, DbError> {
-        let Some(types) = self.parameter_types.take() else { return Ok(false) };
-        frontend::parse(UNNAMED, "SELECT", types, self.channel.output())?;
-        self.queue_execution(UNNAMED, params.iter().copied())?;
+    /// Whether `text` is a value of the type `oid`.
+    pub async fn accepts(&mut self, oid: Oid, text: &str) -> Result<bool, DbError> {
+        frontend::parse(UNNAMED, "SELECT", [oid], self.channel.output())?;
+        self.queue_execution(UNNAMED, &[Some(text)])?;
         self.channel.flush().await?;
-        match (Cursor { connection: self }).text_rows().await {
-            Err(error) if is_about_a_value(&error) => Ok(true),
-            result => result.map(|_| false),
+        match (Cursor { connection: self }).skip().await {
+            Err(error) if error.is_about_a_value() => Ok(false),
+            result => result.map(|()| true),
         }
     }
 
@@ -202,36 +238,14 @@ impl Connection {
         Ok(())
     }
 
-    /// The statement's name. It is prepared now unless it was before.
-    fn queue_preparation(&mut self, sql: &str) -> Result<String, DbError> {
-        if let Some(name) = self.prepared.get(sql) {
-            return Ok(name.clone());
-        }
-        if self.prepared.len() == MAX_PREPARED {
-            for (_, name) in self.prepared.drain() {
-                frontend::close(STATEMENT, &name, self.channel.output())?;
-            }
-        }
-        self.names_given += 1;
-        let name = format!("herdgate_{}", self.names_given);
-        self.queue_parsing(&name, sql)?;
-        self.prepared.insert(sql.to_owned(), name.clone());
-        Ok(name)
-    }
-
     fn queue_parsing(&mut self, name: &str, sql: &str) -> Result<(), DbError> {
-        self.parameter_types = None;
         frontend::parse(name, sql, [], self.channel.output())?;
         Ok(frontend::describe(STATEMENT, name, self.channel.output())?)
     }
 
-    fn queue_execution<'a>(
-        &mut self,
-        name: &str,
-        params: impl Iterator<Item = Option<&'a str>>,
-    ) -> Result<(), DbError> {
+    fn queue_execution(&mut self, name: &str, params: &[Option<&str>]) -> Result<(), DbError> {
         let output = self.channel.output();
-        let write = |param: Option<&str>, output: &mut bytes::BytesMut| {
+        let write = |param: &Option<&str>, output: &mut bytes::BytesMut| {
             output.put_slice(param.unwrap_or_default().as_bytes());
             Ok(if param.is_some() { IsNull::No } else { IsNull::Yes })
         };
@@ -279,6 +293,11 @@ impl Cursor<'_> {
         }
     }
 
+    pub async fn skip(mut self) -> Result<(), DbError> {
+        while self.next().await?.is_some() {}
+        Ok(())
+    }
+
     async fn text_rows(mut self) -> Result<Rows, DbError> {
         let mut rows = Rows::new();
         while let Some(row) = self.next().await? {
@@ -291,9 +310,4 @@ impl Cursor<'_> {
 
 fn is_recoverable(error: &DbError) -> bool {
     matches!(error, DbError::Server { is_fatal: false, .. })
-}
-
-/// A data exception, or the violation of a domain's constraint.
-fn is_about_a_value(error: &DbError) -> bool {
-    error.sqlstate().is_some_and(|code| code.starts_with("22") || code.starts_with("23"))
 }

@@ -5,5 +5,5 @@ mod connection;
 mod connector;
 mod login;
 
-pub use connection::{Connection, Envelope};
+pub use connection::{Connection, Envelope, INTEGERS, Statement};
 pub use connector::Connector;

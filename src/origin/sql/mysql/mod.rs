@@ -1,28 +1,33 @@
-//! Loads from MySQL and MariaDB, in read-only sessions that prepare each statement once.
+//! Loads from MySQL and MariaDB, in read-only sessions.
 
+mod bits;
 mod errors;
 mod params;
 mod times;
 mod types;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_common::Value;
 use mysql_common::packets::Column;
 
 use self::errors::failure;
+use self::params::Binder;
 use super::job::Job;
 use super::pool::Driver;
+use super::statement::Param;
 use super::table::Table;
 use crate::config;
 use crate::origin::db::DbError;
-use crate::origin::db::mysql::{Connection, Connector, Prepared};
+use crate::origin::db::mysql::{Connection, Connector};
 use crate::origin::error::{LoadError, SetupError};
 use crate::origin::timing::server_timeout;
 
 pub struct Mysql {
     connector: Connector,
     server_timeout: Duration,
+    binder: Binder,
 }
 
 pub struct Session {
@@ -35,7 +40,11 @@ pub struct Session {
 
 impl Mysql {
     pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
-        Ok(Self { connector: Connector::new(origin)?, server_timeout: server_timeout(origin) })
+        Ok(Self {
+            connector: Connector::new(origin)?,
+            server_timeout: server_timeout(origin),
+            binder: Binder::default(),
+        })
     }
 
     async fn open(&self) -> Result<Session, DbError> {
@@ -52,6 +61,16 @@ impl Mysql {
         let (server, zone) = (facts.next().flatten(), facts.next().flatten());
         Ok(Session { connection, server, is_utc: matches!(zone.as_deref(), Some("UTC" | "+00:00")) })
     }
+
+    async fn load(&self, session: &mut Session, job: &Job, params: &[Param]) -> Result<Table, Stop> {
+        let values = self.binder.bind(&mut session.connection, &job.statement, params).await?;
+        let mut outcome = params::read_convertible(&mut session.connection, job, &values).await?;
+        bits::convert(&mut outcome, &mut session.connection, &job.statement.text).await?;
+        if job.instants {
+            times::convert(&mut outcome, session, job).await?;
+        }
+        Ok(outcome.table)
+    }
 }
 
 impl Driver for Mysql {
@@ -64,29 +83,14 @@ impl Driver for Mysql {
     async fn run(&self, session: &mut Session, job: &Job) -> Result<Table, LoadError> {
         let (connection, failure) = (&mut session.connection, |error| failure(error, job));
         connection.set_message_limit(job.max_row_size());
-        let Some(params) = &job.params else { return describe(connection, job).await.map_err(failure) };
-        let statement = connection.prepare(&job.statement.text).await.map_err(failure)?;
-        let values = params::bind(params, &job.statement, &statement);
-        let (mut table, timestamps) = match read(connection, &statement, &values, job).await {
-            Ok(read) => read,
-            Err(Stop::TooLarge(error)) => return Err(error),
-            Err(Stop::Database(error)) => {
-                let is_unfit =
-                    params::caused(&error, connection, &statement, &values).await.map_err(failure)?;
-                return Err(if is_unfit { LoadError::Unfit } else { failure(error) });
-            }
+        let Some(params) = &job.params else {
+            let described = connection.prepare_anew(&job.statement.text).await.map_err(failure)?;
+            return Ok(empty_table(&described.columns, job));
         };
-        if !table.rows.is_empty() && params::were_truncated(connection, params).await.map_err(failure)? {
-            return Err(LoadError::Unfit);
-        }
-        if job.instants {
-            let times = times::in_columns(&mut table, &timestamps);
-            match session.is_utc {
-                true => times.into_iter().for_each(|time| time.mark_as_utc()),
-                false => times::convert(times, connection, &statement, &values).await.map_err(failure)?,
-            }
-        }
-        Ok(table)
+        self.load(session, job, params).await.map_err(|stop| match stop {
+            Stop::Database(error) => failure(error),
+            Stop::TooLarge(error) => error,
+        })
     }
 
     async fn cancel(&self, session: Session) {
@@ -108,34 +112,28 @@ enum Stop {
     TooLarge(#[from] LoadError),
 }
 
-async fn describe(connection: &mut Connection, job: &Job) -> Result<Table, DbError> {
-    // A statement that is already prepared may be older than the table's last change.
-    connection.close_statements();
-    let mut table = Table::new(job.max_size);
-    table.columns = names(connection.prepare(&job.statement.text).await?.columns());
-    Ok(table)
+/// One run of a statement.
+struct Outcome {
+    /// The parameters that it was given.
+    values: Vec<Value>,
+    columns: Arc<[Column]>,
+    table: Table,
 }
 
-/// The result, and the indices of its TIMESTAMP columns.
-async fn read(
-    connection: &mut Connection,
-    statement: &Prepared,
-    values: &[Value],
-    job: &Job,
-) -> Result<(Table, Vec<usize>), Stop> {
-    let is_mariadb = connection.is_mariadb();
-    let mut rows = connection.execute(statement, values).await?;
-    let (columns, mut table) = (rows.columns(), Table::new(job.max_size));
-    table.columns = names(&columns);
+async fn read(connection: &mut Connection, job: &Job, values: &[Value]) -> Result<Outcome, Stop> {
+    let (is_mariadb, statement) = (connection.is_mariadb(), connection.prepare(&job.statement.text).await?);
+    let mut rows = connection.execute(&statement, values).await?;
+    let columns = rows.columns();
+    let mut table = empty_table(&columns, job);
     let is_json: Vec<_> =
         columns.iter().map(|column| is_mariadb && types::is_mariadb_json(column, &job.statement)).collect();
     while let Some(row) = rows.next().await? {
         let cells = row.into_iter().zip(columns.iter().zip(&is_json));
         table.push(cells.map(|(value, (column, is_json))| types::cell(value, column, *is_json)).collect())?;
     }
-    Ok((table, (0..columns.len()).filter(|at| types::is_timestamp(&columns[*at])).collect()))
+    Ok(Outcome { values: values.to_vec(), columns, table })
 }
 
-fn names(columns: &[Column]) -> Vec<String> {
-    columns.iter().map(|column| column.name_str().into_owned()).collect()
+fn empty_table(columns: &[Column], job: &Job) -> Table {
+    Table::new(columns.iter().map(|column| column.name_str().into_owned()).collect(), job.max_size)
 }

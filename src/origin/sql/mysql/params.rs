@@ -1,93 +1,169 @@
-//! How captures are sent to MySQL, and how to tell that one cannot be a value of its column.
+//! How captures are sent to MySQL, which converts between text and numbers without complaint.
+//!
+//! A text column that is compared with the number 1 skips its index and matches `01` and `1abc` as well, whereas an
+//! integer column converts the text `1` exactly. So in an equality a number goes as text, which stays right when the
+//! column's type changes. The server is asked for the few types that need otherwise.
 
+use std::time::Duration;
+
+use foldhash::HashMap;
 use mysql_common::Value;
-use mysql_common::constants::ColumnType::{MYSQL_TYPE_JSON, MYSQL_TYPE_NULL};
+use mysql_common::constants::ColumnType::{MYSQL_TYPE_BIT, MYSQL_TYPE_JSON};
 use mysql_common::packets::Column;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
+use super::{Outcome, Stop, read};
 use crate::origin::db::DbError;
-use crate::origin::db::mysql::{Connection, Prepared};
-use crate::origin::sql::statement::{Operand, Param, Statement};
+use crate::origin::db::mysql::Connection;
+use crate::origin::sql::job::Job;
+use crate::origin::sql::place::Role;
+use crate::origin::sql::statement::{Param, Statement};
 
-/// The warning that only the beginning of a text was used as a number or a date.
-const TRUNCATED: &str = "1292";
-/// The error that a text is no date or time.
-const WRONG_VALUE: u16 = 1525;
-/// The errors that a text has a character which the other side of a comparison cannot hold.
-const WRONG_CHARACTERS: [u16; 5] = [1267, 1270, 1271, 3854, 3988];
-/// A message quotes at most 128 bytes of a value, which is at least this many characters.
-const QUOTED_CHARS: usize = 30;
+/// MariaDB does not say that a column's type has changed, so it is asked again after this long.
+const TRUST: Duration = Duration::from_secs(5);
+/// MariaDB's error that two types cannot be compared.
+const ILLEGAL_TYPES: u16 = 4078;
 
-pub fn bind(params: &[Param], statement: &Statement, prepared: &Prepared) -> Vec<Value> {
+/// What a placeholder is compared with.
+#[derive(Clone, Copy, PartialEq)]
+enum Operand {
+    /// It matches the text `1abc` to 1.
+    Number,
+    /// BIT, whose index takes text for bytes.
+    Bits,
+    /// MySQL's JSON, in which no text equals a number.
+    Json,
+    Other,
+}
+
+/// Remembers the operands of each statement, and when MariaDB named them.
+#[derive(Default)]
+pub struct Binder {
+    known: Mutex<HashMap<String, (Instant, Vec<Operand>)>>,
+}
+
+impl Binder {
+    pub async fn bind(
+        &self,
+        connection: &mut Connection,
+        statement: &Statement,
+        params: &[Param],
+    ) -> Result<Vec<Value>, DbError> {
+        // MySQL keeps the types that it has once given to parameters, even when it prepares a statement again for a
+        // changed table. It would compare a column that has become text as numbers, and match `tea` to any word.
+        if !connection.is_mariadb() {
+            let prepared = connection.prepare_anew(&statement.text).await?;
+            return Ok(values(
+                statement,
+                params,
+                &prepared.params.iter().map(mysql_operand).collect::<Vec<_>>(),
+            ));
+        }
+        let is_plain = |values: &Vec<Value>| {
+            let mut places = statement.places.iter().zip(values);
+            places.all(|(place, value)| place.role == Role::Other || matches!(value, Value::Bytes(_)))
+        };
+        let known = self.known.lock().get(&statement.text).and_then(|(asked, operands)| {
+            (asked.elapsed() < TRUST).then(|| values(statement, params, operands))
+        });
+        // Anything but text would be wrong for a column that has become text, so it needs a present answer.
+        if let Some(values) = known.filter(is_plain) {
+            return Ok(values);
+        }
+        let operands = mariadb_operands(connection, statement).await?;
+        let values = values(statement, params, &operands);
+        self.known.lock().insert(statement.text.clone(), (Instant::now(), operands));
+        Ok(values)
+    }
+}
+
+fn values(statement: &Statement, params: &[Param], operands: &[Operand]) -> Vec<Value> {
     let value = |(at, param): (usize, &Param)| {
-        let number =
-            || param.text.parse().map(Value::Int).or_else(|_| param.text.parse().map(Value::UInt)).ok();
-        let is_number =
-            param.integer && !may_meet_text(statement.operands.get(at), prepared.params().get(at));
-        is_number.then(number).flatten().unwrap_or_else(|| param.text.as_str().into())
+        let text = &*param.text;
+        let number = || text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok();
+        let role = statement.places.get(at).map_or(Role::Other, |place| place.role);
+        let is_numeric = || text.trim().parse().is_ok_and(f64::is_finite);
+        match (role, operands.get(at)) {
+            (Role::Filter, Some(Operand::Number | Operand::Bits)) if !is_numeric() => Some(Value::NULL),
+            (Role::Filter | Role::Equality, Some(Operand::Bits)) => number(),
+            (Role::Filter | Role::Equality, Some(Operand::Number | Operand::Other)) => None,
+            _ => number().filter(|_| param.integer),
+        }
+        .unwrap_or_else(|| text.into())
     };
     params.iter().enumerate().map(value).collect()
 }
 
-/// Whether a number has to go as text. A text column that is compared with the number 1 skips its index and matches
-/// `01` and `1abc` as well, whereas an integer column converts the text `1` exactly. JSON converts nothing.
-///
-/// MySQL tells which type it expects. MariaDB does not, and has no JSON type.
-fn may_meet_text(operand: Option<&Operand>, expected: Option<&Column>) -> bool {
-    let expected = expected.map_or(MYSQL_TYPE_NULL, Column::column_type);
-    operand == Some(&Operand::Compared) && !expected.is_numeric_type() && expected != MYSQL_TYPE_JSON
-}
-
-/// The server matches the text `1abc` to the id 1, and admits it only in a warning.
-pub async fn were_truncated(connection: &mut Connection, params: &[Param]) -> Result<bool, DbError> {
-    if connection.warnings() == 0 || params.iter().all(|param| param.integer) {
-        return Ok(false);
+fn mysql_operand(param: &Column) -> Operand {
+    match param.column_type() {
+        MYSQL_TYPE_BIT => Operand::Bits,
+        MYSQL_TYPE_JSON => Operand::Json,
+        other if other.is_numeric_type() => Operand::Number,
+        _ => Operand::Other,
     }
-    Ok(connection.simple_query("SHOW WARNINGS").await?.iter().any(|warning| match &warning[..] {
-        [_, Some(number), Some(message)] => {
-            number == TRUNCATED && params.iter().any(|param| quotes(message, &param.text))
-        }
-        _ => false,
-    }))
 }
 
-/// Whether `error` came about because no row could hold one of the `values`.
-pub async fn caused(
-    error: &DbError,
+/// MariaDB gives no types for placeholders. But it refuses to prepare the comparison of a number with a point, and
+/// names the number's type in the error.
+async fn mariadb_operands(
     connection: &mut Connection,
-    statement: &Prepared,
-    values: &[Value],
-) -> Result<bool, DbError> {
-    let DbError::Server { number, message, .. } = error else { return Ok(false) };
-    if *number == WRONG_VALUE {
-        return Ok(values.iter().filter_map(text).any(|text| quotes(message, text)));
-    }
-    let in_ascii = |value: &Value| {
-        text(value).map_or_else(|| value.clone(), |text| text.replace(|c: char| !c.is_ascii(), "?").into())
-    };
-    let harmless: Vec<_> = values.iter().map(in_ascii).collect();
-    if !WRONG_CHARACTERS.contains(number) || harmless == values {
-        return Ok(false);
-    }
-    // A query that mixes collations by mistake raises the same errors, but also for plain ASCII.
-    let attempt = async {
-        let mut rows = connection.execute(statement, &harmless).await?;
-        while rows.next().await?.is_some() {}
-        Ok(true)
-    };
-    attempt.await.or_else(|error: DbError| error.number().map(|_| false).ok_or(error))
-}
-
-fn text(value: &Value) -> Option<&str> {
-    match value {
-        Value::Bytes(bytes) => str::from_utf8(bytes).ok(),
+    statement: &Statement,
+) -> Result<Vec<Operand>, DbError> {
+    let named = |word: &str| match word {
+        "bit" => Some(Operand::Bits),
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "float" | "double" | "year" => {
+            Some(Operand::Number)
+        }
         _ => None,
+    };
+    let mut operands = Vec::new();
+    for (at, place) in statement.places.iter().enumerate().step_by(statement.list_length) {
+        let mut operand = None;
+        if place.role != Role::Other {
+            let probe = statement.rewritten(|other, _| if other == at { "POINT(0, 0)" } else { "?" }.into());
+            match connection.prepare_anew(&probe).await {
+                Err(DbError::Server { number: ILLEGAL_TYPES, message, .. }) => {
+                    operand = message.split(' ').find_map(named)
+                }
+                result => drop(result?),
+            }
+        }
+        operands.resize(at + statement.list_length, operand.unwrap_or(Operand::Other));
     }
+    Ok(operands)
 }
 
-/// Only the ASCII beginning of `text` is compared, since servers quote other characters as `?` or as `\x` escapes.
-fn quotes(message: &str, text: &str) -> bool {
-    let quoted: String = format!("'{text}'").chars().take(QUOTED_CHARS).collect();
-    let (ascii, rest) = quoted.split_at(quoted.find(|c: char| !c.is_ascii()).unwrap_or(quoted.len()));
-    let goes_on_alike = |after: &str| after.starts_with(|c: char| !c.is_ascii() || c == '?' || c == '\\');
-    message.split(ascii).skip(1).any(|after| rest.is_empty() || goes_on_alike(after))
+/// Runs the statement with NULL for each filter's text that the server cannot convert, as an emoji to `utf8mb3`.
+pub(super) async fn read_convertible(
+    connection: &mut Connection,
+    job: &Job,
+    values: &[Value],
+) -> Result<Outcome, Stop> {
+    let with =
+        |values: &[Value], at: usize, value: Value| [&values[..at], &[value], &values[at + 1..]].concat();
+    match read(connection, job, values).await {
+        Err(error) if is_unconvertible(&error) => {}
+        result => return result,
+    }
+    let filters: Vec<_> = (0..values.len())
+        .filter(|at| job.statement.places.get(*at).is_some_and(|place| place.role == Role::Filter))
+        .collect();
+    let blank = filters.iter().fold(values.to_vec(), |values, at| with(&values, *at, Value::NULL));
+    let mut outcome = read(connection, job, &blank).await?;
+    // The error does not say which text it was, so each is put back in turn.
+    for at in filters {
+        match read(connection, job, &with(&outcome.values, at, values[at].clone())).await {
+            Err(error) if is_unconvertible(&error) => {}
+            result => outcome = result?,
+        }
+    }
+    Ok(outcome)
+}
+
+/// Whether a parameter is no date, or has a character that the other side lacks. A mistaken mix of two columns'
+/// collations has the same numbers, but no side that is coercible.
+fn is_unconvertible(error: &Stop) -> bool {
+    let Stop::Database(DbError::Server { number, message, .. }) = error else { return false };
+    matches!(number, 1525 | 3854 | 3988) || (matches!(number, 1267 | 1270) && message.contains("COERCIBLE"))
 }

@@ -8,71 +8,57 @@ use std::collections::HashSet;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use mysql_common::Value;
+use mysql_common::constants::ColumnType::MYSQL_TYPE_TIMESTAMP;
 
-use super::types;
+use super::{Outcome, Session, Stop, read};
 use crate::origin::db::DbError;
-use crate::origin::db::mysql::{Connection, Prepared};
-use crate::origin::sql::table::{Cell, Table};
+use crate::origin::db::mysql::Connection;
+use crate::origin::sql::job::Job;
+use crate::origin::sql::table::Cell;
 
 /// Each takes three columns of a result, which may have about a thousand.
 const TIMES_PER_QUERY: usize = 300;
 /// More than any zone moves its clocks at once.
 const LONGEST_SHIFT_HOURS: u8 = 3;
 
-/// A TIMESTAMP cell.
-pub struct Time<'a> {
-    place: Place,
-    text: &'a mut String,
-}
+/// A cell's row and column.
+type Position = (usize, usize);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Place {
-    row: usize,
-    column: usize,
-}
-
-impl Time<'_> {
-    pub fn mark_as_utc(self) {
-        self.text.push('Z');
-    }
-}
-
-/// The cells of `columns`, apart from NULL and the zero date.
-pub fn in_columns<'a>(table: &'a mut Table, columns: &[usize]) -> Vec<Time<'a>> {
+/// The TIMESTAMP cells, apart from NULL and the zero date.
+fn timestamps(outcome: &mut Outcome) -> Vec<(Position, &mut String)> {
     let mut times = Vec::new();
-    for (row, cells) in table.rows.iter_mut().enumerate() {
-        for (column, cell) in cells.iter_mut().enumerate().filter(|(column, _)| columns.contains(column)) {
+    for (row, cells) in outcome.table.rows.iter_mut().enumerate() {
+        for (column, cell) in cells.iter_mut().enumerate() {
             if let Cell::Time(text) = cell
+                && outcome.columns[column].column_type() == MYSQL_TYPE_TIMESTAMP
                 && !text.starts_with("0000")
             {
-                times.push(Time { place: Place { row, column }, text });
+                times.push(((row, column), text));
             }
         }
     }
     times
 }
 
-/// Rewrites `times`, which came from `statement`, in UTC.
-pub async fn convert(
-    times: Vec<Time<'_>>,
-    connection: &mut Connection,
-    statement: &Prepared,
-    values: &[Value],
-) -> Result<(), DbError> {
-    let mut readings = Vec::new();
+/// Rewrites the TIMESTAMP cells in UTC.
+pub(super) async fn convert(outcome: &mut Outcome, session: &mut Session, job: &Job) -> Result<(), Stop> {
+    let (values, times) = (outcome.values.clone(), timestamps(outcome));
+    if session.is_utc {
+        times.into_iter().for_each(|(_, text)| text.push('Z'));
+        return Ok(());
+    }
+    let (connection, mut readings) = (&mut session.connection, Vec::new());
     for times in times.chunks(TIMES_PER_QUERY) {
         readings.extend(ask_readings(connection, times).await?);
     }
     let is_ambiguous = readings.iter().any(|[plain, before, after]| plain != before || plain != after);
-    let exact =
-        if is_ambiguous { exact_instants(connection, statement, values).await? } else { HashSet::new() };
-    let anywhere: HashSet<_> = exact.iter().map(|(place, instant)| (place.column, *instant)).collect();
-    for (time, readings) in times.into_iter().zip(readings) {
-        let in_place = readings.iter().find(|reading| exact.contains(&(time.place, **reading)));
+    let exact = if is_ambiguous { exact_instants(connection, job, &values).await? } else { HashSet::new() };
+    let anywhere: HashSet<_> = exact.iter().map(|((_, column), instant)| (*column, *instant)).collect();
+    for ((position, text), readings) in times.into_iter().zip(readings) {
+        let in_place = readings.iter().find(|reading| exact.contains(&(position, **reading)));
         // The rows may have moved between the two runs.
-        let moved = || readings.iter().find(|reading| anywhere.contains(&(time.place.column, **reading)));
-        *time.text = in_place.or_else(moved).unwrap_or(&readings[0]).to_string();
-        time.mark_as_utc();
+        let moved = || readings.iter().find(|reading| anywhere.contains(&(position.1, **reading)));
+        *text = format!("{}Z", in_place.or_else(moved).unwrap_or(&readings[0]));
     }
     Ok(())
 }
@@ -81,12 +67,11 @@ pub async fn convert(
 /// three differ only near a change of the clocks, where one local time can stand for two instants.
 async fn ask_readings(
     connection: &mut Connection,
-    times: &[Time<'_>],
+    times: &[(Position, &mut String)],
 ) -> Result<Vec<[DateTime; 3]>, DbError> {
     // The text was formatted here from numbers, so it is safe between quotes.
-    let columns = |time: &Time| {
-        let (time, shift) =
-            (format!("TIMESTAMP('{}')", time.text), format!("INTERVAL {LONGEST_SHIFT_HOURS} HOUR"));
+    let columns = |(_, text): &(Position, &mut String)| {
+        let (time, shift) = (format!("TIMESTAMP('{text}')"), format!("INTERVAL {LONGEST_SHIFT_HOURS} HOUR"));
         let in_utc = |time: &str| format!("CONVERT_TZ({time}, @@time_zone, '+00:00')");
         let (before, after) = (in_utc(&format!("{time} - {shift}")), in_utc(&format!("{time} + {shift}")));
         format!("{}, {before} + {shift}, {after} - {shift}", in_utc(&time))
@@ -103,40 +88,24 @@ async fn ask_readings(
 /// instant in only one way.
 async fn exact_instants(
     connection: &mut Connection,
-    statement: &Prepared,
+    job: &Job,
     values: &[Value],
-) -> Result<HashSet<(Place, DateTime)>, DbError> {
+) -> Result<HashSet<(Position, DateTime)>, Stop> {
     let offset = connection.simple_query("SELECT TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(), NOW())").await?;
     let minutes: i64 =
         offset.iter().flatten().flatten().find_map(|text| text.parse().ok()).ok_or(DbError::Unexpected)?;
     let zone =
         format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60);
     connection.simple_query(&format!("SET @herdgate_zone = @@time_zone, time_zone = '{zone}'")).await?;
-    match read_instants(connection, statement, values, SignedDuration::from_mins(minutes)).await {
-        // Such an error ends the connection, and the session with it.
-        Err(error) if error.number().is_none() => Err(error),
-        result => connection.simple_query("SET time_zone = @herdgate_zone").await.and(result),
+    let outcome = read(connection, job, values).await;
+    // Any other error ends the connection, and the session with it.
+    if matches!(outcome, Ok(_) | Err(Stop::Database(DbError::Server { .. }))) {
+        connection.simple_query("SET time_zone = @herdgate_zone").await?;
     }
-}
-
-async fn read_instants(
-    connection: &mut Connection,
-    statement: &Prepared,
-    values: &[Value],
-    offset: SignedDuration,
-) -> Result<HashSet<(Place, DateTime)>, DbError> {
-    let mut rows = connection.execute(statement, values).await?;
-    let (columns, mut instants, mut row) = (rows.columns(), HashSet::new(), 0);
-    while let Some(cells) = rows.next().await? {
-        for (column, value) in
-            cells.into_iter().enumerate().filter(|(at, _)| types::is_timestamp(&columns[*at]))
-        {
-            let local = types::cell(value, &columns[column], false)
-                .as_capture()
-                .and_then(|text| text.parse::<DateTime>().ok());
-            instants.extend(local.map(|local| (Place { row, column }, local.saturating_sub(offset))));
-        }
-        row += 1;
-    }
-    Ok(instants)
+    let instant =
+        |text: &str| Some(text.parse::<DateTime>().ok()?.saturating_sub(SignedDuration::from_mins(minutes)));
+    Ok(timestamps(&mut outcome?)
+        .into_iter()
+        .filter_map(|(position, text)| Some((position, instant(text)?)))
+        .collect())
 }

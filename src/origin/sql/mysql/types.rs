@@ -19,15 +19,13 @@ pub fn is_mariadb_json(column: &Column, statement: &Statement) -> bool {
         || statement.builds_json(&column.name_str())
 }
 
-pub fn is_timestamp(column: &Column) -> bool {
-    column.column_type() == MYSQL_TYPE_TIMESTAMP
-}
-
 pub fn cell(value: Value, column: &Column, json: bool) -> Cell {
     match value {
         Value::NULL => Cell::Null,
-        Value::Int(number) => Cell::Json(number.to_string()),
-        Value::UInt(number) => Cell::Json(number.to_string()),
+        // The year 2024 also equals 24, as no integer does.
+        Value::Int(year) if column.column_type() == MYSQL_TYPE_YEAR => Cell::Json(year.to_string()),
+        Value::Int(number) => Cell::Integer(number.to_string()),
+        Value::UInt(number) => Cell::Integer(number.to_string()),
         Value::Float(number) => Cell::float(number),
         Value::Double(number) => Cell::float(number),
         Value::Date(year, month, day, hour, minute, second, micros) => {
@@ -46,9 +44,7 @@ pub fn cell(value: Value, column: &Column, json: bool) -> Cell {
         }
         Value::Bytes(bytes) => match column.column_type() {
             MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => Cell::text(without_zerofill(&bytes).to_vec(), true),
-            MYSQL_TYPE_BIT => {
-                Cell::Json(bytes.iter().fold(0, |n: u64, byte| n << 8 | u64::from(*byte)).to_string())
-            }
+            MYSQL_TYPE_BIT => Cell::Binary(bytes),
             MYSQL_TYPE_JSON => Cell::text(bytes, true),
             _ if column.character_set() == BINARY => Cell::Binary(bytes),
             _ => Cell::text(bytes, json),

@@ -3,16 +3,18 @@
 //! On a direct connection the session is set up once and each statement is prepared once. A pooler such as PgBouncer
 //! hands the session to others between transactions, so behind one nothing is left in it.
 
+mod params;
 mod types;
 
 use postgres_protocol::escape::escape_literal;
 
+use self::types::wrap;
 use super::job::Job;
 use super::pool::Driver;
 use super::table::Table;
 use crate::config;
 use crate::origin::db::DbError;
-use crate::origin::db::postgres::{Connection, Connector, Envelope};
+use crate::origin::db::postgres::{Connection, Connector, Envelope, Statement};
 use crate::origin::error::{Blame, LoadError, SetupError, one_line, unquoted};
 use crate::origin::timing::server_timeout;
 
@@ -72,16 +74,26 @@ impl Driver for Postgres {
 
     async fn run(&self, session: &mut Session, job: &Job) -> Result<Table, LoadError> {
         let envelope = if session.is_shared { Envelope::Transaction(&self.begin) } else { Envelope::Session };
-        let params: Vec<_> = match &job.params {
-            Some(params) => params.iter().map(|param| Some(&*param.text)).collect(),
-            None => vec![None; job.statement.highest],
+        let (connection, failure) = (&mut session.connection, |error| failure(error, job));
+        connection.set_message_limit(job.max_row_size());
+        let (statement, begin) = (&*job.statement, &*self.begin);
+        let Some(params) = &job.params else {
+            let count = statement.places.iter().map(|place| place.param + 1).max().unwrap_or(0);
+            let wrapped = params::describe(connection, begin, &statement.text, count).await;
+            return Ok(empty_table(&*wrapped.map_err(failure)?, job));
         };
-        let failure = |error| failure(error, job);
-        session.connection.set_message_limit(job.max_row_size());
-        let rows = session.connection.execute(envelope, &types::wrap(job), &params).await.map_err(failure)?;
-        let (mut rows, mut table) = (rows.ok_or(LoadError::Unfit)?, Table::new(job.max_size));
+        let values: Vec<_> = params.iter().map(|param| Some(&*param.text)).collect();
+        let (wrapped, mut rows) = match connection.execute(envelope, &wrap(&statement.text), &values).await {
+            Err(error) if error.is_about_a_value() => {
+                let refitted = params::refit(connection, begin, statement, params).await.map_err(failure)?;
+                let (query, values) = refitted.ok_or_else(|| failure(error))?;
+                connection.execute(envelope, &wrap(&query), &values).await.map_err(failure)?
+            }
+            result => result.map_err(failure)?,
+        };
+        let mut table = empty_table(&wrapped, job);
         while let Some(row) = rows.next().await.map_err(failure)? {
-            types::add_row(&mut table, &row, job)?;
+            table.push(types::cells(&row, &wrapped, job)?)?;
         }
         Ok(table)
     }
@@ -90,6 +102,10 @@ impl Driver for Postgres {
         // The connection stays open meanwhile, since a pooler forwards a cancellation only for a client it still has.
         let _ = self.connector.cancel(&session.connection).await;
     }
+}
+
+fn empty_table(wrapped: &Statement, job: &Job) -> Table {
+    Table::new(types::columns(wrapped).iter().map(|(name, _)| name.clone()).collect(), job.max_size)
 }
 
 fn failure(error: DbError, job: &Job) -> LoadError {

@@ -9,9 +9,10 @@ use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::origin::db::postgres::{INTEGERS, Statement};
 use crate::origin::error::LoadError;
 use crate::origin::sql::job::Job;
-use crate::origin::sql::table::{Cell, Table};
+use crate::origin::sql::table::Cell;
 
 // The ids of built-in types are the same on every server.
 const BYTEA: Oid = 17;
@@ -24,53 +25,37 @@ const DATE_ARRAY: Oid = 1182;
 const TIMESTAMP_ARRAY: Oid = 1115;
 const TIMESTAMPTZ_ARRAY: Oid = 1185;
 
-/// The type of each column of `herdgate_query`, with domains resolved.
-///
-/// Describing a statement would need a named one, and `pg_typeof` the columns' names. But a record of NULLs in
-/// binary form is a count, then for each column four bytes of type and four of length.
-const COLUMN_TYPES: &str = "(\
-    SELECT array_agg(coalesce(nullif(t.typbasetype, 0), t.oid) ORDER BY at) \
-    FROM (SELECT record_send(ROW(blank.*)) AS bytes FROM (SELECT) one LEFT JOIN herdgate_query blank ON false) r \
-    CROSS JOIN generate_series(5, length(bytes), 8) at \
-    JOIN pg_catalog.pg_type t ON t.oid = ('x' || encode(substr(bytes, at, 4), 'hex'))::bit(32)::int::oid)";
-
-/// The job's query, changed to return each row as JSON and, if the job needs them, the columns' types.
-pub fn wrap(job: &Job) -> String {
-    let query = &job.statement.text;
-    let types = if job.instants || job.bytes { COLUMN_TYPES } else { "NULL::oid[]" };
-    let rows = match job.params {
-        Some(_) => "herdgate_query",
-        // One row of NULLs, for which the query is planned but never run.
-        None => "(SELECT blank.* FROM (SELECT) one LEFT JOIN herdgate_query blank ON false)",
-    };
-    format!("WITH herdgate_query AS ({query}) SELECT row_to_json(r.*)::text, {types} FROM {rows} r")
+/// `query`, changed to return each row as JSON. Its own columns follow as NULLs, so that the server describes them
+/// and reports when they change.
+pub fn wrap(query: &str) -> String {
+    format!(
+        "WITH herdgate_query AS ({query}) SELECT row_to_json(r.*), blank.* \
+         FROM herdgate_query r LEFT JOIN LATERAL (SELECT r.*) blank ON false"
+    )
 }
 
-/// Adds a row of the query that [`wrap`] made.
-pub fn add_row(table: &mut Table, row: &DataRowBody, job: &Job) -> Result<(), LoadError> {
-    let text = |at| str::from_utf8(&row.buffer()[row.ranges().nth(at).ok()???]).ok();
-    let (json, types) = (text(0).ok_or(LoadError::NotJson)?, text(1).unwrap_or_default());
-    let members =
-        serde_json::Deserializer::from_str(json).deserialize_map(Members).map_err(|_| LoadError::NotJson)?;
-    if table.rows.is_empty() {
-        table.columns = members.iter().map(|(name, _)| string(name.get()).unwrap_or_default()).collect();
-    }
-    if job.params.is_none() {
-        return Ok(());
-    }
-    let mut types = types.trim_matches(['{', '}']).split(',').map(|oid| oid.parse().ok());
-    table
-        .push(members.iter().map(|(_, value)| cell(value.get(), types.next().flatten(), job.bytes)).collect())
+/// The names and types of the columns of the query inside `wrapped`.
+pub fn columns(wrapped: &Statement) -> &[(String, Oid)] {
+    wrapped.columns.get(1..).unwrap_or_default()
 }
 
-fn cell(json: &str, column: Option<Oid>, bytes: bool) -> Cell {
+pub fn cells(row: &DataRowBody, wrapped: &Statement, job: &Job) -> Result<Vec<Cell>, LoadError> {
+    let json = row.ranges().next().ok().flatten().flatten().map(|range| &row.buffer()[range]);
+    let members = serde_json::Deserializer::from_slice(json.unwrap_or_default()).deserialize_map(Members);
+    let members = members.ok().filter(|members| members.len() == columns(wrapped).len());
+    let typed = members.ok_or(LoadError::NotJson)?.into_iter().zip(columns(wrapped));
+    Ok(typed.map(|((_, value), (_, oid))| cell(value.get(), *oid, job.bytes)).collect())
+}
+
+fn cell(json: &str, column: Oid, bytes: bool) -> Cell {
     match (column, string(json)) {
         _ if json == "null" => Cell::Null,
-        (Some(JSON | JSONB), _) => Cell::Json(json.to_owned()),
-        (Some(DATE | TIMESTAMP | TIMESTAMPTZ), Some(text)) => Cell::Time(text),
-        (Some(BYTEA), Some(text)) if bytes => from_hex(&text).map_or(Cell::Text(text), Cell::Binary),
+        _ if INTEGERS.contains(&column) => Cell::Integer(json.to_owned()),
+        (JSON | JSONB, _) => Cell::Json(json.to_owned()),
+        (DATE | TIMESTAMP | TIMESTAMPTZ, Some(text)) => Cell::Time(text),
+        (BYTEA, Some(text)) if bytes => from_hex(&text).map_or(Cell::Text(text), Cell::Binary),
         (_, Some(text)) => Cell::Text(text),
-        (Some(DATE_ARRAY | TIMESTAMP_ARRAY | TIMESTAMPTZ_ARRAY), _) => Cell::Times(json.into()),
+        (DATE_ARRAY | TIMESTAMP_ARRAY | TIMESTAMPTZ_ARRAY, _) => Cell::Times(json.into()),
         _ => Cell::Json(json.to_owned()),
     }
 }
