@@ -148,6 +148,10 @@ fn the_shop_examples() {
     );
     assert_eq!((wrapped.call("GET cache:shop:8"), redis.call("TTL cache:shop:2").int()), (bulk(""), -1));
     assert!((100..=120).contains(&redis.call("TTL cache:shop:8").int()));
+    // The database is in UTC, and the application in Shanghai.
+    database.sql("ALTER TABLE tb_shop MODIFY create_time TIMESTAMP");
+    wrapped.call("DEL cache:shop:2");
+    assert_eq!(wrapped.call("GET cache:shop:2").json()["data"]["createTime"], 1_640_170_813_000u64);
 }
 
 #[test]
@@ -155,10 +159,21 @@ fn the_paged_list_example() {
     let (redis, database) = (Redis::start(), Database::new(Engine::Postgres));
     database.sql(include_str!("../../../config/employee-page.sql"));
     let proxy = example("employee-page.toml", &redis, "DATABASE_URL", &database.url);
-    for (key, total, first) in [("page1_pageSize10_name张", 2, "张小明"), ("page2_pageSize2_name", 5, "李四")]
-    {
-        let page = proxy.call(format!("GET employee:{key}")).json();
-        assert_eq!((&page["total"], &page["records"][0]["name"]), (&total.into(), &first.into()));
+    let cases: [(_, _, &[u64]); 9] = [
+        ("page1_pageSize10_name张", 2, &[2, 1]),
+        ("page2_pageSize1_name张", 2, &[1]),
+        ("page2_pageSize2_name", 5, &[3, 2]),
+        ("page1_pageSize2_namenull", 5, &[5, 4]),
+        ("page9_pageSize2_name", 5, &[]),
+        ("page0_pageSize1_name", 5, &[5]),
+        ("page1_pageSize10_name%", 0, &[]),
+        ("page1_pageSize10_name_", 1, &[4]),
+        ("page1_pageSize10_name' OR ''='", 0, &[]),
+    ];
+    for (key, total, ids) in cases {
+        let page = proxy.call(["GET", &format!("employee:{key}")]).json();
+        let found: Vec<_> = page["records"].as_array().unwrap().iter().map(|it| &it["id"]).collect();
+        assert!(page["total"] == total && found.iter().copied().eq(ids), "{key}: {page}");
     }
 }
 
