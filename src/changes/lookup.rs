@@ -140,7 +140,8 @@ async fn query(origin: &Origin, rule: usize, pattern: &Pattern, lookup: &Lookup)
     }
     let columns = capture_columns(pattern, &table.columns)?;
     for row in table.rows {
-        let row: Vec<_> = row.into_iter().map(|cell| cell.map_or(Value::Null, Value::Text)).collect();
+        // A result does not tell whether its column ignores case.
+        let row: Vec<_> = row.into_iter().map(|cell| cell.map_or(Value::Null, Value::AnyCase)).collect();
         stale.add_captures(rule, pattern, columns.iter().map(|column| row.get((*column)?)));
     }
     Ok(stale)

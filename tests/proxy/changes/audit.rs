@@ -27,7 +27,7 @@ fn read_until(proxy: &Proxy, keys: &str, what: &str, mut is_done: impl FnMut() -
 /// Whether an audit is judging a value.
 fn has_suspect(redis: &Redis) -> bool {
     let leases = redis.call("KEYS herdgate:{*}l:*").items();
-    leases.iter().any(|lease| redis.call(["GET", &lease.text()]).text().starts_with('S'))
+    leases.iter().any(|lease| redis.call(["GETRANGE", &lease.text(), "0", "0"]) == bulk("S"))
 }
 
 /// A rule that loads `/ID` from an HTTP origin, and follows the table `shop`.
@@ -81,7 +81,7 @@ fn a_commit_that_a_crash_loses() {
 #[test]
 fn a_table_that_stops_being_logged() {
     let shops = Shops::new(Engine::Postgres);
-    let follower = shops.follow(&format!("changes.max_lag = '5s'\n{}", shop_names()));
+    let follower = shops.follow(&shop_names());
     follower.proxy.allow("");
     shops.sql("ALTER TABLE shop SET UNLOGGED");
     follower.becomes("shop:1", "a");

@@ -168,6 +168,8 @@ fn mysql_keys_follow_a_row_that_is_spelt_otherwise() {
             (text, "", "k = $1", "'José'", &["José", "Jose", "jOSE", "José "]),
             (text, "", "k = $1", "'Straße'", &["strase"]),
             ("int", "", "k = $1", "7", &["7", "007", "+7"]),
+            ("char(8)", "", "k = $1", "'Pad'", &["Pad", "pad  "]),
+            ("date", ":int", "k = $1", "'2024-02-29'", &["20240229", "240229"]),
             (
                 "varbinary(16)",
                 ":uuid",
@@ -195,4 +197,30 @@ fn a_list_of_spellings_ends_with_its_keys_and_other_rows_keep_theirs() {
     shops.sql("DELETE FROM shop WHERE id = 1");
     eventually("the row's list is gone", || lists() == 1);
     follower.still_holds("name:A name:B name:c", "- 2 3");
+}
+
+#[test]
+fn an_insert_ends_the_absence_of_every_spelling() {
+    let shops = Shops::new(Engine::mysql_or_mariadb());
+    let entry = "{ table = 'shop', columns.name = 'name' }";
+    let follower = shops.follow(&rule("name:<name>", "SELECT id FROM shop WHERE name = $1", entry));
+    follower.proxy.allow("ignores case");
+    follower.becomes("name:tea name:tEa", "- -");
+    shops.sql("INSERT INTO shop VALUES (4, 1, 'Tea')");
+    follower.becomes("name:tea name:tEa", "4 4");
+}
+
+#[test]
+fn a_query_ends_the_common_spellings_of_keys_that_are_written_past_the_proxy() {
+    let shops = Shops::new(Engine::mysql_or_mariadb());
+    let follower = shops.follow(
+        "[[rules]]\nname = 'brand'\npattern = 'brand:<name>'\nfilled_by = 'client'
+         invalidate = [{ origin = 'db', table = 'shop', query = 'SELECT name FROM brand WHERE id = $1', params = ['brand_id'] }]",
+    );
+    follower.redis.client().ok("MSET brand:Leaf old brand:leaf old brand:LEAF old brand:Bean old");
+    shops.sql("DELETE FROM shop WHERE id = 1");
+    eventually("the keys are gone", || {
+        follower.redis.call("EXISTS brand:Leaf brand:leaf brand:LEAF").int() == 0
+    });
+    follower.still_holds("brand:Bean", "old");
 }
