@@ -6,7 +6,7 @@ use crate::cache::{self, Fingerprint, Rule, Script, fingerprint, side_key};
 use crate::topology::{Topology, slot_of};
 use crate::upstream::{CallError, Purpose};
 
-/// So many fingerprints take about 1 MB of Redis's memory.
+/// So many fingerprints take about 1.2 MB of Redis's memory.
 pub const CAPACITY: usize = 10_000;
 /// Fingerprints in one call: too few to hold Redis up.
 const PAGE: usize = 500;

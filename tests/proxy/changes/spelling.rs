@@ -204,7 +204,6 @@ fn an_insert_ends_the_absence_of_every_spelling() {
     let shops = Shops::new(Engine::mysql_or_mariadb());
     let entry = "{ table = 'shop', columns.name = 'name' }";
     let follower = shops.follow(&rule("name:<name>", "SELECT id FROM shop WHERE name = $1", entry));
-    follower.proxy.allow("ignores case");
     follower.becomes("name:tea name:tEa", "- -");
     shops.sql("INSERT INTO shop VALUES (4, 1, 'Tea')");
     follower.becomes("name:tea name:tEa", "4 4");
