@@ -1,7 +1,7 @@
 //! Connections to PostgreSQL and MySQL, for loads and for reading change logs.
 //!
-//! They are built on the protocol crates, because tokio-postgres cannot stream PostgreSQL's log, and mysql_async can
-//! neither take our TLS verifier, which reads certificates of version 1, nor log in with `sha256_password`.
+//! They are built on the protocol crates, because tokio-postgres cannot stream PostgreSQL's log, and mysql_async 0.37
+//! can neither take our TLS verifier, which reads certificates of version 1, nor log in with `sha256_password`.
 
 mod error;
 mod hosts;

@@ -10,6 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
+use super::MAX_MESSAGE;
 use super::error::DbError;
 use super::tls::Tls;
 use crate::config::Address;
@@ -32,6 +33,8 @@ pub struct Transport {
     /// The server that answered, since a name may stand for several.
     peer: Address,
     certificate: Option<CertificateDer<'static>>,
+    /// A longer message is refused before it is read.
+    pub limit: usize,
 }
 
 impl Transport {
@@ -62,6 +65,7 @@ impl Transport {
             host: host.clone(),
             peer,
             certificate: None,
+            limit: MAX_MESSAGE,
         })
     }
 

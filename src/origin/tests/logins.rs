@@ -18,6 +18,8 @@ async fn assert_needs_its_password(url: &str) {
     assert_eq!(log_in(url).await, Ok(()), "{url}");
     let error = log_in(&url.replace(PASSWORD, "wrong")).await.unwrap_err();
     assert!(error.contains("Access denied") || error.contains("authentication failed"), "{url}: {error}");
+    let user = url.split([':', '/']).nth(3).unwrap();
+    assert!(!error.contains("wrong") && !error.contains(user), "{error}");
 }
 
 #[tokio::test]

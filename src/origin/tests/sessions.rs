@@ -1,6 +1,6 @@
 //! Connections: pooled, read-only, cancelled and reopened.
 
-use super::databases::{PASSWORD, Server};
+use super::databases::Server;
 use super::*;
 
 const ONE: &str = "CREATE TABLE t (n INTEGER); INSERT INTO t VALUES (1);";
@@ -132,19 +132,6 @@ async fn a_sqlite_file_may_be_missing_or_replaced() {
     assert_has(&rig.error("k").await, "No such file");
     std::fs::write(&database.name, "text, and quite enough of it to be taken for a header").unwrap();
     assert_has(&rig.origin.verify().await.unwrap_err().to_string(), "not a database");
-}
-
-#[tokio::test]
-async fn a_refused_login_names_no_credentials() {
-    for (engine, cause) in
-        Engine::servers().into_iter().zip(["password authentication failed", "Access denied"])
-    {
-        let database = Database::new(engine);
-        let rig = Rig::new(&database.url.replace(PASSWORD, "hunter3"), "k", "query = 'SELECT 1'");
-        let error = rig.origin.verify().await.unwrap_err().to_string();
-        assert_has(&error, cause);
-        assert!(!error.contains("hunter") && !error.contains(&database.name), "{error}");
-    }
 }
 
 #[tokio::test]

@@ -6,9 +6,7 @@ use mysql_common::io::ParseBuf;
 use mysql_common::proto::codec::packet_to_chunks;
 use mysql_common::proto::{MyDeserialize, MySerialize};
 
-use crate::origin::db::MAX_MESSAGE;
 use crate::origin::db::error::DbError;
-use crate::origin::db::tls::Tls;
 use crate::origin::db::transport::Transport;
 
 /// Three bytes of length, then a sequence number.
@@ -20,8 +18,7 @@ pub const END: u8 = 0xfe;
 const ERROR: u8 = 0xff;
 
 pub struct Channel {
-    transport: Transport,
-    limit: usize,
+    pub transport: Transport,
     /// The number of the next chunk in this exchange.
     sequence: u8,
     /// The chunks so far of a packet that needs several.
@@ -30,19 +27,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(transport: Transport) -> Self {
-        Self { transport, limit: MAX_MESSAGE, sequence: 0, partial: BytesMut::new() }
-    }
-
-    pub fn transport(&self) -> &Transport {
-        &self.transport
-    }
-
-    pub async fn encrypt(&mut self, tls: &Tls) -> Result<(), DbError> {
-        self.transport.encrypt(tls).await
-    }
-
-    pub fn set_limit(&mut self, bytes: usize) {
-        self.limit = bytes;
+        Self { transport, sequence: 0, partial: BytesMut::new() }
     }
 
     /// Begins an exchange. The packet goes out with the next one that is sent.
@@ -66,8 +51,8 @@ impl Channel {
         loop {
             let [low, middle, high, sequence] = self.transport.peek::<HEADER>().await?;
             let length = u32::from_le_bytes([low, middle, high, 0]) as usize;
-            if self.partial.len() + length > self.limit {
-                return Err(DbError::TooLarge(self.limit));
+            if self.partial.len() + length > self.transport.limit {
+                return Err(DbError::TooLarge(self.transport.limit));
             }
             let chunk = self.transport.take(HEADER + length).await?.split_off(HEADER);
             self.sequence = sequence.wrapping_add(1);

@@ -69,7 +69,7 @@ impl Connection {
 
     /// A longer packet is refused before it is read, with [`DbError::TooLarge`].
     pub fn set_message_limit(&mut self, bytes: usize) {
-        self.channel.set_limit(bytes);
+        self.channel.transport.limit = bytes;
     }
 
     /// Runs one statement without parameters.

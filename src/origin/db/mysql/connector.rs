@@ -33,9 +33,7 @@ pub struct Connector {
     origin: String,
     hosts: Hosts,
     tls: Option<Tls>,
-    username: Option<String>,
-    database: Option<String>,
-    login: Login,
+    database: Database,
 }
 
 impl Connector {
@@ -55,9 +53,7 @@ impl Connector {
             origin: origin.name.clone(),
             hosts: Hosts::new(database, origin),
             tls: Tls::new(database, None)?,
-            username: database.username.clone(),
-            database: database.name.clone(),
-            login: Login::new(database),
+            database: database.clone(),
         })
     }
 
@@ -82,14 +78,14 @@ impl Connector {
         let greeting = channel.receive().await?;
         let greeting: HandshakePacket = decode(&greeting, ())?;
         let mut flags = CAPABILITIES & greeting.capabilities();
-        flags.set(Flags::CLIENT_CONNECT_WITH_DB, self.database.is_some());
-        match tls.filter(|_| !channel.transport().is_local()) {
+        flags.set(Flags::CLIENT_CONNECT_WITH_DB, self.database.name.is_some());
+        match tls.filter(|_| !channel.transport.is_local()) {
             Some(tls) if greeting.capabilities().contains(Flags::CLIENT_SSL) => {
                 flags |= Flags::CLIENT_SSL;
                 let request =
                     SslRequest::new(flags, MAX_MESSAGE as u32, CollationId::UTF8MB4_GENERAL_CI as u8);
                 channel.reply(&encode(&request)).await?;
-                channel.encrypt(tls).await?;
+                channel.transport.encrypt(tls).await?;
             }
             Some(tls) if tls.is_required() => {
                 return Err(DbError::unsuitable("the server does not offer TLS"));
@@ -102,18 +98,20 @@ impl Connector {
             _ => AuthPlugin::MysqlNativePassword,
         };
         let nonce = greeting.nonce();
+        let mut login = Login::new(&self.database, &plugin, &nonce)?;
+        let answer = login.answer(&nonce, &channel.transport)?;
         let response = HandshakeResponse::new(
-            Some(self.login.scramble(&plugin, &nonce)),
+            answer.data(),
             UTF8MB4_VERSION,
-            self.username.as_deref().map(str::as_bytes),
-            self.database.as_deref().map(str::as_bytes),
+            self.database.username.as_deref().map(str::as_bytes),
+            self.database.name.as_deref().map(str::as_bytes),
             Some(plugin),
             flags,
             None,
             MAX_MESSAGE as u32,
         );
         channel.reply(&encode(&response)).await?;
-        self.login.authenticate(&mut channel, nonce).await?;
+        login.finish(&mut channel).await?;
         Connection::after_login(channel, greeting.connection_id()).await
     }
 }

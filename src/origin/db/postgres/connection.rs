@@ -9,7 +9,7 @@ use postgres_protocol::message::backend::{DataRowBody, Message};
 use postgres_protocol::message::frontend::{self, BindError};
 use postgres_protocol::{IsNull, Oid};
 
-use super::channel::Channel;
+use super::message::receive;
 use crate::origin::db::error::DbError;
 use crate::origin::db::transport::Transport;
 use crate::origin::db::{MAX_PREPARED, Rows};
@@ -24,7 +24,7 @@ const INTEGER_ARRAYS: [Oid; 3] = [1005, 1007, 1016];
 
 /// A call that is cancelled leaves the connection unusable, unless it says otherwise.
 pub struct Connection {
-    channel: Channel,
+    transport: Transport,
     cancel_key: (i32, i32),
     /// How many `ReadyForQuery` messages are still to come.
     unanswered: usize,
@@ -50,26 +50,21 @@ pub enum Envelope<'a> {
     Transaction(&'a str),
 }
 
-/// The rows of a statement. The connection is ready again once they have ended, or after a server's error.
-pub struct Cursor<'a> {
-    connection: &'a mut Connection,
-}
-
 impl Connection {
-    pub(super) async fn after_login(mut channel: Channel) -> Result<Self, DbError> {
+    pub(super) async fn after_login(mut transport: Transport) -> Result<Self, DbError> {
         let mut cancel_key = (0, 0);
         loop {
-            match channel.receive().await? {
+            match receive(&mut transport).await? {
                 Message::BackendKeyData(key) => cancel_key = (key.process_id(), key.secret_key()),
                 Message::ReadyForQuery(_) => break,
                 _ => return Err(DbError::Unexpected),
             }
         }
-        Ok(Self { channel, cancel_key, unanswered: 0, prepared: HashMap::default(), names_given: 0 })
+        Ok(Self { transport, cancel_key, unanswered: 0, prepared: HashMap::default(), names_given: 0 })
     }
 
     pub(super) fn transport(&self) -> &Transport {
-        self.channel.transport()
+        &self.transport
     }
 
     pub(super) fn cancel_key(&self) -> (i32, i32) {
@@ -78,7 +73,7 @@ impl Connection {
 
     /// A longer message is refused before it is read, with [`DbError::TooLarge`].
     pub fn set_message_limit(&mut self, bytes: usize) {
-        self.channel.set_limit(bytes);
+        self.transport.limit = bytes;
     }
 
     /// Whether the session is this connection's alone. A pooler makes up the process id that it tells a client.
@@ -90,36 +85,35 @@ impl Connection {
     /// Runs a script without parameters. It also works on a replication connection.
     pub async fn simple_query(&mut self, script: &str) -> Result<Rows, DbError> {
         self.queue_script(script)?;
-        self.channel.flush().await?;
-        Cursor { connection: self }.text_rows().await
+        self.transport.flush().await?;
+        self.text_rows().await
     }
 
     /// Runs a statement once. Its parameters are text of no stated type, like quoted literals.
     pub async fn query(&mut self, sql: &str, params: &[&str]) -> Result<Rows, DbError> {
-        frontend::parse(UNNAMED, sql, [], self.channel.output())?;
+        frontend::parse(UNNAMED, sql, [], self.transport.output())?;
         self.queue_execution(UNNAMED, &params.iter().copied().map(Some).collect::<Vec<_>>())?;
-        self.channel.flush().await?;
-        Cursor { connection: self }.text_rows().await
+        self.transport.flush().await?;
+        self.text_rows().await
     }
 
-    /// Starts a statement. That takes one round trip, unless a table has changed since it was prepared.
+    /// Starts a statement, whose rows must then be read. That takes one round trip, unless a table has changed since it was prepared.
     pub async fn execute(
         &mut self,
         envelope: Envelope<'_>,
         sql: &str,
         params: &[Option<&str>],
-    ) -> Result<(Arc<Statement>, Cursor<'_>), DbError> {
-        let statement = match envelope {
-            Envelope::Session => self.start_in_session(sql, params).await?,
+    ) -> Result<Arc<Statement>, DbError> {
+        match envelope {
+            Envelope::Session => self.start_in_session(sql, params).await,
             Envelope::Transaction(begin) => {
                 self.queue_script(begin)?;
                 self.queue_parsing(UNNAMED, sql)?;
                 self.queue_execution(UNNAMED, params)?;
                 self.queue_script("COMMIT")?;
-                Arc::new(self.bind().await?)
+                self.bind().await.map(Arc::new)
             }
-        };
-        Ok((statement, Cursor { connection: self }))
+        }
     }
 
     async fn start_in_session(
@@ -134,11 +128,11 @@ impl Connection {
                 // The error may be the old statement's own, as when its columns have changed.
                 _ => drop(self.prepared.remove(sql)),
             }
-            frontend::close(STATEMENT, &known.name, self.channel.output())?;
+            frontend::close(STATEMENT, &known.name, self.transport.output())?;
         }
         if self.prepared.len() == MAX_PREPARED {
             for (_, statement) in self.prepared.drain() {
-                frontend::close(STATEMENT, &statement.name, self.channel.output())?;
+                frontend::close(STATEMENT, &statement.name, self.transport.output())?;
             }
         }
         self.names_given += 1;
@@ -146,7 +140,7 @@ impl Connection {
         self.queue_parsing(&name, sql)?;
         self.queue_execution(&name, params)?;
         let statement = self.bind().await.or_else(|error| {
-            frontend::close(STATEMENT, &name, self.channel.output())?;
+            frontend::close(STATEMENT, &name, self.transport.output())?;
             Err(error)
         })?;
         let statement = Arc::new(Statement { name, ..statement });
@@ -172,7 +166,7 @@ impl Connection {
         }
         self.queue_execution(&known.name, params)?;
         if self.bind().await?.params != known.params && is_checked {
-            return Cursor { connection: self }.skip().await.map(|()| false);
+            return self.skip_rows().await.map(|()| false);
         }
         Ok(true)
     }
@@ -180,7 +174,7 @@ impl Connection {
     /// Sends what is queued, and reads as far as the server's acceptance of the parameters. Returns what the server
     /// has described on the way.
     async fn bind(&mut self) -> Result<Statement, DbError> {
-        self.channel.flush().await?;
+        self.transport.flush().await?;
         let mut statement = Statement::default();
         loop {
             match self.receive().await?.ok_or(DbError::Unexpected)? {
@@ -196,12 +190,37 @@ impl Connection {
         }
     }
 
+    /// The connection is ready again once the rows have ended, or after a server's error.
+    pub async fn next_row(&mut self) -> Result<Option<DataRowBody>, DbError> {
+        loop {
+            match self.receive().await? {
+                Some(Message::DataRow(row)) => return Ok(Some(row)),
+                Some(_) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    pub async fn skip_rows(&mut self) -> Result<(), DbError> {
+        while self.next_row().await?.is_some() {}
+        Ok(())
+    }
+
+    async fn text_rows(&mut self) -> Result<Rows, DbError> {
+        let mut rows = Rows::new();
+        while let Some(row) = self.next_row().await? {
+            let text = |range| String::from_utf8_lossy(&row.buffer()[range]).into_owned();
+            rows.push(row.ranges().map(|range| Ok(range.map(text))).collect()?);
+        }
+        Ok(rows)
+    }
+
     /// Whether `text` is a value of the type `oid`.
     pub async fn accepts(&mut self, oid: Oid, text: &str) -> Result<bool, DbError> {
-        frontend::parse(UNNAMED, "SELECT", [oid], self.channel.output())?;
+        frontend::parse(UNNAMED, "SELECT", [oid], self.transport.output())?;
         self.queue_execution(UNNAMED, &[Some(text)])?;
-        self.channel.flush().await?;
-        match (Cursor { connection: self }).skip().await {
+        self.transport.flush().await?;
+        match self.skip_rows().await {
             Err(error) if error.is_about_a_value() => Ok(false),
             result => result.map(|()| true),
         }
@@ -210,7 +229,7 @@ impl Connection {
     /// Sends a command such as `START_REPLICATION`, after which both sides exchange `CopyData` messages.
     pub async fn start_copy(&mut self, command: &str) -> Result<(), DbError> {
         self.queue_script(command)?;
-        self.channel.flush().await?;
+        self.transport.flush().await?;
         match self.receive().await? {
             Some(Message::CopyOutResponse(_)) => Ok(()),
             _ => Err(DbError::Unexpected),
@@ -219,7 +238,7 @@ impl Connection {
 
     /// The next `CopyData` message, or `None` when the server has ended the stream. Safe to cancel.
     pub async fn read_copy(&mut self) -> Result<Option<Bytes>, DbError> {
-        match self.channel.receive().await? {
+        match receive(&mut self.transport).await? {
             Message::CopyData(data) => Ok(Some(data.into_bytes())),
             // A server that shuts down sends the second without the first.
             Message::CopyDone | Message::CommandComplete(_) => Ok(None),
@@ -228,23 +247,23 @@ impl Connection {
     }
 
     pub async fn write_copy(&mut self, data: &[u8]) -> Result<(), DbError> {
-        frontend::CopyData::new(data)?.write(self.channel.output());
-        self.channel.flush().await
+        frontend::CopyData::new(data)?.write(self.transport.output());
+        self.transport.flush().await
     }
 
     fn queue_script(&mut self, script: &str) -> Result<(), DbError> {
-        frontend::query(script, self.channel.output())?;
+        frontend::query(script, self.transport.output())?;
         self.unanswered += 1;
         Ok(())
     }
 
     fn queue_parsing(&mut self, name: &str, sql: &str) -> Result<(), DbError> {
-        frontend::parse(name, sql, [], self.channel.output())?;
-        Ok(frontend::describe(STATEMENT, name, self.channel.output())?)
+        frontend::parse(name, sql, [], self.transport.output())?;
+        Ok(frontend::describe(STATEMENT, name, self.transport.output())?)
     }
 
     fn queue_execution(&mut self, name: &str, params: &[Option<&str>]) -> Result<(), DbError> {
-        let output = self.channel.output();
+        let output = self.transport.output();
         let write = |param: &Option<&str>, output: &mut bytes::BytesMut| {
             output.put_slice(param.unwrap_or_default().as_bytes());
             Ok(if param.is_some() { IsNull::No } else { IsNull::Yes })
@@ -264,7 +283,7 @@ impl Connection {
     async fn receive(&mut self) -> Result<Option<Message>, DbError> {
         let mut failure = None;
         while self.unanswered > 0 {
-            match self.channel.receive().await {
+            match receive(&mut self.transport).await {
                 Ok(Message::ReadyForQuery(_)) => self.unanswered -= 1,
                 Ok(message) if failure.is_none() => return Ok(Some(message)),
                 Ok(_) => {}
@@ -278,33 +297,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        frontend::terminate(self.channel.output());
-    }
-}
-
-impl Cursor<'_> {
-    pub async fn next(&mut self) -> Result<Option<DataRowBody>, DbError> {
-        loop {
-            match self.connection.receive().await? {
-                Some(Message::DataRow(row)) => return Ok(Some(row)),
-                Some(_) => {}
-                None => return Ok(None),
-            }
-        }
-    }
-
-    pub async fn skip(mut self) -> Result<(), DbError> {
-        while self.next().await?.is_some() {}
-        Ok(())
-    }
-
-    async fn text_rows(mut self) -> Result<Rows, DbError> {
-        let mut rows = Rows::new();
-        while let Some(row) = self.next().await? {
-            let text = |range| String::from_utf8_lossy(&row.buffer()[range]).into_owned();
-            rows.push(row.ranges().map(|range| Ok(range.map(text))).collect()?);
-        }
-        Ok(rows)
+        frontend::terminate(self.transport.output());
     }
 }
 

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use postgres_protocol::message::frontend;
 use tracing::warn;
 
-use super::channel::Channel;
 use super::connection::Connection;
-use super::login::Login;
+use super::login::authenticate;
 use crate::config::{self, Address, Database, Target};
 use crate::origin::db::error::DbError;
 use crate::origin::db::hosts::{Found, Hosts};
@@ -22,11 +21,8 @@ pub struct Connector {
     origin: String,
     hosts: Hosts,
     tls: Option<Tls>,
-    /// Under `sslnegotiation=direct` the handshake begins without asking.
-    direct_tls: bool,
-    login: Login,
-    target: Target,
-    startup: BTreeMap<String, String>,
+    user: String,
+    database: Database,
 }
 
 impl Connector {
@@ -42,21 +38,13 @@ impl Connector {
 
     fn with(database: Option<&Database>, origin: &config::Origin) -> Result<Self, SetupError> {
         let database = database.ok_or(SetupError::NoDatabase)?;
-        let login = Login::new(database)?;
-        let usual =
-            [("user", login.username()), ("client_encoding", "UTF8"), ("application_name", "herdgate")];
-        let usual = usual.into_iter().chain(database.name.as_deref().map(|name| ("database", name)));
-        let mut startup: BTreeMap<_, _> =
-            usual.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        startup.extend(database.settings.iter().cloned());
+        let user = database.username.clone().or_else(|| whoami::username().ok());
         Ok(Self {
             origin: origin.name.clone(),
             hosts: Hosts::new(database, origin),
             tls: Tls::new(database, Some("postgresql"))?,
-            direct_tls: database.direct_tls,
-            login,
-            target: database.target,
-            startup,
+            user: user.ok_or_else(|| SetupError::Url("it names no user".into()))?,
+            database: database.clone(),
         })
     }
 
@@ -104,7 +92,7 @@ impl Connector {
 
     /// Leaves the connection plain if the server has no TLS and none is required.
     async fn encrypt(&self, transport: &mut Transport, tls: &Tls) -> Result<(), DbError> {
-        if self.direct_tls {
+        if self.database.direct_tls {
             return transport.encrypt(tls).await;
         }
         frontend::ssl_request(transport.output());
@@ -117,29 +105,39 @@ impl Connector {
         }
     }
 
-    async fn start(&self, transport: Transport, parameters: &[(&str, &str)]) -> Result<Connection, DbError> {
-        let mut channel = Channel::new(transport);
-        let mut all: BTreeMap<_, _> = self.startup.iter().map(|(name, value)| (&**name, &**value)).collect();
+    async fn start(
+        &self,
+        mut transport: Transport,
+        parameters: &[(&str, &str)],
+    ) -> Result<Connection, DbError> {
+        let mut all = BTreeMap::from([
+            ("user", &*self.user),
+            ("client_encoding", "UTF8"),
+            ("application_name", "herdgate"),
+        ]);
+        all.extend(self.database.name.as_deref().map(|name| ("database", name)));
+        all.extend(self.database.settings.iter().map(|(name, value)| (&**name, &**value)));
         all.extend(parameters.iter().copied());
-        frontend::startup_message(all, channel.output())?;
-        channel.flush().await?;
-        self.login.authenticate(&mut channel).await?;
-        Connection::after_login(channel).await
+        frontend::startup_message(all, transport.output())?;
+        transport.flush().await?;
+        authenticate(&mut transport, &self.user, &self.database).await?;
+        Connection::after_login(transport).await
     }
 
     async fn judge(&self, mut connection: Connection) -> Result<Found<Connection>, DbError> {
-        let (question, wanted) = match self.target {
+        let target = self.database.target;
+        let (question, wanted) = match target {
             Target::Any => return Ok(Found::Wanted(connection)),
             Target::ReadWrite | Target::ReadOnly => (
                 "SELECT pg_catalog.current_setting('transaction_read_only')::bool",
-                self.target == Target::ReadOnly,
+                target == Target::ReadOnly,
             ),
-            _ => ("SELECT pg_catalog.pg_is_in_recovery()", self.target != Target::Primary),
+            _ => ("SELECT pg_catalog.pg_is_in_recovery()", target != Target::Primary),
         };
         let is_so = connection.simple_query(question).await? == [[Some("t".to_owned())]];
         if is_so == wanted {
             Ok(Found::Wanted(connection))
-        } else if self.target == Target::PreferStandby {
+        } else if target == Target::PreferStandby {
             Ok(Found::Fallback(connection))
         } else {
             Err(DbError::unsuitable("no server that answers is of the kind that target_session_attrs names"))

@@ -11,105 +11,85 @@ use ring::digest;
 use x509_parser::oid_registry as oid;
 use x509_parser::signature_algorithm::SignatureAlgorithm;
 
-use super::channel::Channel;
-use crate::config::{ChannelBinding as Binding, Database, Secret};
+use super::message::receive;
+use crate::config::{ChannelBinding as Binding, Database};
 use crate::origin::db::error::DbError;
-use crate::origin::error::SetupError;
+use crate::origin::db::transport::Transport;
 
 /// postgres-protocol refuses this many, so that a false server cannot keep a thread busy.
 const TOO_MANY_ITERATIONS: u32 = 100_001;
 
-pub struct Login {
-    username: String,
-    password: Option<Secret>,
-    /// Whether the login is tied to the TLS connection, which exposes anyone who sits in between.
-    binding: Binding,
+/// Answers the server's reply to the start-up message.
+pub async fn authenticate(transport: &mut Transport, user: &str, database: &Database) -> Result<(), DbError> {
+    match receive(transport).await? {
+        Message::AuthenticationSasl(offer) => scram(transport, database, &offer).await?,
+        _ if database.channel_binding == Binding::Require => return Err(unbound()),
+        Message::AuthenticationOk => return Ok(()),
+        Message::AuthenticationCleartextPassword => {
+            frontend::password_message(password(database)?, transport.output())?
+        }
+        Message::AuthenticationMd5Password(body) => {
+            let hash = md5_hash(user.as_bytes(), password(database)?, body.salt());
+            frontend::password_message(hash.as_bytes(), transport.output())?;
+        }
+        _ => {
+            return Err(DbError::unsuitable(
+                "the server asks for a login other than by password or certificate",
+            ));
+        }
+    }
+    transport.flush().await?;
+    match receive(transport).await? {
+        Message::AuthenticationOk => Ok(()),
+        _ => Err(DbError::Unexpected),
+    }
 }
 
-impl Login {
-    pub fn new(database: &Database) -> Result<Self, SetupError> {
-        let username = database.username.clone().or_else(|| whoami::username().ok());
-        Ok(Self {
-            username: username.ok_or_else(|| SetupError::Url("it names no user".into()))?,
-            password: database.password.clone(),
-            binding: database.channel_binding,
-        })
-    }
-
-    pub fn username(&self) -> &str {
-        &self.username
-    }
-
-    /// Answers the server's reply to the start-up message.
-    pub async fn authenticate(&self, channel: &mut Channel) -> Result<(), DbError> {
-        match channel.receive().await? {
-            Message::AuthenticationSasl(offer) => self.scram(channel, &offer).await?,
-            _ if self.binding == Binding::Require => return Err(unbound()),
-            Message::AuthenticationOk => return Ok(()),
-            Message::AuthenticationCleartextPassword => {
-                frontend::password_message(self.password()?, channel.output())?
-            }
-            Message::AuthenticationMd5Password(body) => {
-                let hash = md5_hash(self.username.as_bytes(), self.password()?, body.salt());
-                frontend::password_message(hash.as_bytes(), channel.output())?;
-            }
-            _ => {
-                return Err(DbError::unsuitable(
-                    "the server asks for a login other than by password or certificate",
-                ));
-            }
+/// Channel binding ties the login to the TLS connection, which exposes anyone who sits in between.
+async fn scram(
+    transport: &mut Transport,
+    database: &Database,
+    offer: &AuthenticationSaslBody,
+) -> Result<(), DbError> {
+    let is_offered = offer.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS))?;
+    let certificate = transport.certificate().filter(|_| database.channel_binding != Binding::Disable);
+    let (mechanism, binding) = match certificate.map(|der| end_point_hash(der)) {
+        Some(Some(hash)) if is_offered => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
+        Some(None) if is_offered && database.channel_binding == Binding::Require => {
+            return Err(DbError::unsuitable(
+                "channel_binding=require needs a certificate that is signed with SHA-1, SHA-256, SHA-384 or SHA-512",
+            ));
         }
-        channel.flush().await?;
-        match channel.receive().await? {
-            Message::AuthenticationOk => Ok(()),
-            _ => Err(DbError::Unexpected),
-        }
-    }
-
-    async fn scram(&self, channel: &mut Channel, offer: &AuthenticationSaslBody) -> Result<(), DbError> {
-        let is_offered = offer.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS))?;
-        let certificate = channel.transport().certificate().filter(|_| self.binding != Binding::Disable);
-        let (mechanism, binding) = match certificate.map(|der| end_point_hash(der)) {
-            Some(Some(hash)) if is_offered => {
-                (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash))
-            }
-            Some(None) if is_offered && self.binding == Binding::Require => {
-                return Err(DbError::unsuitable(
-                    "channel_binding=require needs a certificate that is signed with SHA-1, SHA-256, SHA-384 or SHA-512",
-                ));
-            }
-            _ if self.binding == Binding::Require => return Err(unbound()),
-            // This tells a server whose offer was removed on the way that we could have taken it.
-            Some(Some(_)) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
-            _ => (SCRAM_SHA_256, ChannelBinding::unsupported()),
-        };
-        let mut scram = ScramSha256::new(self.password()?, binding);
-        frontend::sasl_initial_response(mechanism, scram.message(), channel.output())?;
-        channel.flush().await?;
-        let Message::AuthenticationSaslContinue(challenge) = channel.receive().await? else {
-            return Err(DbError::Unexpected);
-        };
-        let text = String::from_utf8_lossy(challenge.data());
-        if let Some(count @ TOO_MANY_ITERATIONS..) = text.rsplit_once(",i=").and_then(|it| it.1.parse().ok())
-        {
-            return Err(DbError::unsuitable(format!(
-                "the password is stored with {count} SCRAM iterations, and the proxy takes at most 100000; \
+        _ if database.channel_binding == Binding::Require => return Err(unbound()),
+        // This tells a server whose offer was removed on the way that we could have taken it.
+        Some(Some(_)) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
+        _ => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+    };
+    let mut scram = ScramSha256::new(password(database)?, binding);
+    frontend::sasl_initial_response(mechanism, scram.message(), transport.output())?;
+    transport.flush().await?;
+    let Message::AuthenticationSaslContinue(challenge) = receive(transport).await? else {
+        return Err(DbError::Unexpected);
+    };
+    let text = String::from_utf8_lossy(challenge.data());
+    if let Some(count @ TOO_MANY_ITERATIONS..) = text.rsplit_once(",i=").and_then(|it| it.1.parse().ok()) {
+        return Err(DbError::unsuitable(format!(
+            "the password is stored with {count} SCRAM iterations, and the proxy takes at most 100000; \
                  set it again after `SET scram_iterations = 100000`"
-            )));
-        }
-        scram.update(challenge.data())?;
-        frontend::sasl_response(scram.message(), channel.output())?;
-        channel.flush().await?;
-        let Message::AuthenticationSaslFinal(proof) = channel.receive().await? else {
-            return Err(DbError::Unexpected);
-        };
-        Ok(scram.finish(proof.data())?)
+        )));
     }
+    scram.update(challenge.data())?;
+    frontend::sasl_response(scram.message(), transport.output())?;
+    transport.flush().await?;
+    let Message::AuthenticationSaslFinal(proof) = receive(transport).await? else {
+        return Err(DbError::Unexpected);
+    };
+    Ok(scram.finish(proof.data())?)
+}
 
-    fn password(&self) -> Result<&[u8], DbError> {
-        let password = self.password.as_ref().map(|password| password.expose().as_bytes());
-        password.ok_or_else(|| DbError::unsuitable("the server asks for a password, and none is set"))
-    }
+fn password(database: &Database) -> Result<&[u8], DbError> {
+    let password = database.password.as_ref().map(|password| password.expose().as_bytes());
+    password.ok_or_else(|| DbError::unsuitable("the server asks for a password, and none is set"))
 }
 
 fn unbound() -> DbError {

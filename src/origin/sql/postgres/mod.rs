@@ -83,7 +83,7 @@ impl Driver for Postgres {
             return Ok(empty_table(&*wrapped.map_err(failure)?, job));
         };
         let values: Vec<_> = params.iter().map(|param| Some(&*param.text)).collect();
-        let (wrapped, mut rows) = match connection.execute(envelope, &wrap(&statement.text), &values).await {
+        let wrapped = match connection.execute(envelope, &wrap(&statement.text), &values).await {
             Err(error) if error.is_about_a_value() => {
                 let refitted = params::refit(connection, begin, statement, params).await.map_err(failure)?;
                 let (query, values) = refitted.ok_or_else(|| failure(error))?;
@@ -92,7 +92,7 @@ impl Driver for Postgres {
             result => result.map_err(failure)?,
         };
         let mut table = empty_table(&wrapped, job);
-        while let Some(row) = rows.next().await.map_err(failure)? {
+        while let Some(row) = connection.next_row().await.map_err(failure)? {
             table.push(types::cells(&row, &wrapped, job)?)?;
         }
         Ok(table)

@@ -16,8 +16,8 @@ pub async fn describe(
     count: usize,
 ) -> Result<Arc<postgres::Statement>, DbError> {
     let (sql, nulls) = (wrap(query) + " LIMIT 0", vec![None; count]);
-    let (wrapped, rows) = connection.execute(Envelope::Transaction(begin), &sql, &nulls).await?;
-    rows.skip().await.map(|()| wrapped)
+    let wrapped = connection.execute(Envelope::Transaction(begin), &sql, &nulls).await?;
+    connection.skip_rows().await.map(|()| wrapped)
 }
 
 /// A query that means the same and its parameters, if any capture is refused and there is a way around that.
