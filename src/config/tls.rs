@@ -83,17 +83,13 @@ impl ClientTls {
     }
 
     fn trust(&self, checks_host: bool) -> Result<Trust, TlsError> {
-        let authorities = self.authorities()?;
-        let named = if self.ca_file.is_some() { authorities.clone() } else { Vec::new() };
-        Ok(Trust { roots: root_store(authorities), named, checks_host })
-    }
-
-    /// The CAs of `ca_file`, else the system's. Never empty.
-    fn authorities(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-        match &self.ca_file {
-            Some(path) => read_authorities(path),
-            None => usable(rustls_native_certs::load_native_certs().certs).ok_or(TlsError::NoSystemCas),
+        let named = self.ca_file.as_deref().map(read_authorities).transpose()?;
+        let roots =
+            root_store(named.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
+        if roots.is_empty() {
+            return Err(TlsError::NoSystemCas);
         }
+        Ok(Trust { roots, named: named.unwrap_or_default(), checks_host })
     }
 }
 
@@ -141,14 +137,11 @@ fn read_identity(cert: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, TlsEr
     Ok(Arc::new(CertifiedKey::new(chain, private).into()))
 }
 
-fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    usable(read_pem(path, "certificate")?).ok_or_else(|| TlsError::BadCa(path.into()))
-}
-
 /// Bundles often carry an ancient certificate that rustls cannot parse; it must not spoil the rest.
-fn usable(mut certs: Vec<CertificateDer<'static>>) -> Option<Vec<CertificateDer<'static>>> {
+fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let mut certs: Vec<CertificateDer> = read_pem(path, "certificate")?;
     certs.retain(|cert| RootCertStore::empty().add(cert.clone()).is_ok());
-    (!certs.is_empty()).then_some(certs)
+    if certs.is_empty() { Err(TlsError::BadCa(path.into())) } else { Ok(certs) }
 }
 
 /// At least one item. The parser's own errors are dropped because they can quote a line of a key.

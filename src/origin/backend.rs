@@ -41,7 +41,7 @@ impl Origin {
     pub async fn verify(&self) -> Result<(), LoadError> {
         match &self.backend {
             Backend::Http(service) => self.in_time(service.verify()).await,
-            Backend::Sql(database) => self.in_time(database.verify()).await,
+            Backend::Sql(_) => self.columns("SELECT 1").await.map(drop),
         }
     }
 

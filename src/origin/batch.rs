@@ -15,7 +15,6 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::backend::Origin;
 use super::breaker::Subject;
 use super::error::{Blame, LoadError};
 use super::limits::RuleLimits;
@@ -36,7 +35,6 @@ type Answers = HashMap<String, Loaded>;
 type Run = BoxFuture<'static, Arc<Answers>>;
 
 pub struct Batcher {
-    origin: Arc<Origin>,
     limits: Arc<RuleLimits>,
     queries: Arc<Queries>,
     /// Each load that is in a batch holds a clone, so the count of references counts them.
@@ -53,7 +51,6 @@ struct Latest {
 }
 
 struct Batch {
-    origin: Arc<Origin>,
     limits: Arc<RuleLimits>,
     queries: Arc<Queries>,
     joined: Weak<()>,
@@ -71,8 +68,8 @@ struct Members {
 }
 
 impl Batcher {
-    pub fn new(origin: Arc<Origin>, limits: Arc<RuleLimits>, queries: Arc<Queries>) -> Self {
-        Self { origin, limits, queries, joined: Arc::default(), latest: Mutex::new(None) }
+    pub fn new(limits: Arc<RuleLimits>, queries: Arc<Queries>) -> Self {
+        Self { limits, queries, joined: Arc::default(), latest: Mutex::new(None) }
     }
 
     /// `None` if the key has to be loaded alone.
@@ -99,7 +96,6 @@ impl Batcher {
             return (batch.clone(), run);
         }
         let batch = Arc::new(Batch {
-            origin: self.origin.clone(),
             limits: self.limits.clone(),
             queries: self.queries.clone(),
             joined: Arc::downgrade(&self.joined),
@@ -151,8 +147,7 @@ impl Batch {
 
     async fn gather(&self, previous: Option<oneshot::Receiver<()>>) {
         // The wait is paid from the load's own time, so an origin with short time-outs waits less.
-        let config = self.origin.config();
-        let limit = (config.queue_timeout + config.timeout) / 4;
+        let limit = self.limits.longest_load() / 4;
         let gathered = async {
             if let Some(previous) = previous {
                 let _ = timeout_at(self.asked + MAX_GATHER, previous).await;
@@ -201,10 +196,9 @@ impl Batch {
     }
 
     async fn query(&self, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
-        let database = self.origin.database()?;
         match keys {
-            [_] => Ok(vec![Answer::Loaded(Ok(Box::pin(self.queries.load(database, keys)).await?))]),
-            _ => Box::pin(self.queries.load_many(database, keys)).await,
+            [_] => Ok(vec![Answer::Loaded(Ok(Box::pin(self.queries.load(keys)).await?))]),
+            _ => Box::pin(self.queries.load_many(keys)).await,
         }
     }
 

@@ -66,6 +66,10 @@ impl RuleLimits {
         self.share.unstored(size)
     }
 
+    pub fn longest_load(&self) -> Duration {
+        self.origin.queue_timeout + self.origin.timeout
+    }
+
     /// How many reservations the rule holds.
     pub fn reserved(&self) -> usize {
         self.reservations.held()

@@ -50,8 +50,8 @@ impl Loader {
         let source = match request {
             Request::Http(request) => Source::Http(request.clone()),
             Request::Sql(request) => {
-                let queries = Arc::new(Queries::new(request, &rule.pattern, origin.config()));
-                let batcher = batches.then(|| Batcher::new(origin.clone(), limits.clone(), queries.clone()));
+                let queries = Arc::new(Queries::new(request, &rule.pattern, origin.clone()));
+                let batcher = batches.then(|| Batcher::new(limits.clone(), queries.clone()));
                 Source::Sql(queries, batcher)
             }
         };
@@ -128,13 +128,13 @@ impl Loader {
     /// Prepares each of the rule's queries and checks its columns, without running it.
     pub async fn verify(&self) -> Result<(), LoadError> {
         let Source::Sql(queries, _) = &self.source else { return Ok(()) };
-        self.call_for_rule(queries.verify(self.origin.database()?)).await
+        self.call_for_rule(queries.verify()).await
     }
 
     /// For each row of `warm_query`, its key or why it makes none. `None` if the rule has no such query.
     pub async fn warm_keys(&self) -> Result<Option<Vec<Result<Vec<u8>, String>>>, LoadError> {
         let Source::Sql(queries, _) = &self.source else { return Ok(None) };
-        self.call_for_rule(queries.warm_keys(self.origin.database()?)).await
+        self.call_for_rule(queries.warm_keys()).await
     }
 
     #[cfg(test)]
@@ -176,8 +176,7 @@ impl Loader {
                 {
                     return result;
                 }
-                let database = self.origin.database()?;
-                let fetch = async { Box::pin(queries.load(database, &captures)).await };
+                let fetch = async { Box::pin(queries.load(&captures)).await };
                 self.limits.call(Subject::of(key), urgency, asked, fetch).await
             }
         }

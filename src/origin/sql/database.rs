@@ -44,14 +44,6 @@ impl Database {
         Ok(Self { engine, kind: config.kind, max_size: config.max_response_size })
     }
 
-    pub async fn verify(&self) -> Result<(), LoadError> {
-        match &self.engine {
-            Engine::Postgres(pool) => pool.verify().await,
-            Engine::Mysql(pool) => pool.verify().await,
-            Engine::Sqlite(pool) => pool.verify().await,
-        }
-    }
-
     pub async fn query(&self, query: &str, params: &[&str]) -> Result<TextTable, LoadError> {
         let params = params.iter().map(|text| Param { text: (*text).to_owned(), integer: false }).collect();
         let job =

@@ -70,11 +70,6 @@ impl<D: Driver> Pool<D> {
         })
     }
 
-    pub async fn verify(self: &Arc<Self>) -> Result<(), LoadError> {
-        self.keep(self.open().await?);
-        Ok(())
-    }
-
     pub async fn run(self: &Arc<Self>, job: &Job) -> Result<Table, LoadError> {
         let reused = self.idle.lock().connections.pop();
         if let Some(pooled) = reused {

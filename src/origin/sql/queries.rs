@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::assign::{Share, assign};
-use super::database::Database;
 use super::job::Job;
 use super::render::{Loaded, Renderer};
 use super::statement::{MAX_BATCH, Param, Statement};
 use super::table::{Cell, Table};
-use crate::config::{self, Batch, CaptureKind, OriginKind, Pattern, Shape, SqlRequest};
+use crate::config::{self, Batch, CaptureKind, Pattern, Shape, SqlRequest};
+use crate::origin::backend::Origin;
 use crate::origin::error::{LoadError, one_line};
 
 /// Room for tens of millions of keys; `max_response_size` is meant for one value.
@@ -27,8 +27,7 @@ pub enum Answer {
 pub struct Queries {
     request: SqlRequest,
     pattern: Pattern,
-    kind: OriginKind,
-    max_size: usize,
+    origin: Arc<Origin>,
     single: Arc<Statement>,
     /// `batch_query` for each length of its list, which is a power of two.
     many: [OnceLock<Arc<Statement>>; MAX_BATCH.ilog2() as usize + 1],
@@ -45,13 +44,12 @@ struct Layout {
 }
 
 impl Queries {
-    pub fn new(request: &SqlRequest, pattern: &Pattern, origin: &config::Origin) -> Self {
+    pub fn new(request: &SqlRequest, pattern: &Pattern, origin: Arc<Origin>) -> Self {
         Self {
             request: request.clone(),
             pattern: pattern.clone(),
-            kind: origin.kind,
-            max_size: origin.max_response_size,
-            single: Arc::new(Statement::new(&request.query, origin.kind)),
+            single: Arc::new(Statement::new(&request.query, origin.config().kind)),
+            origin,
             many: Default::default(),
             layout: Mutex::new(None),
         }
@@ -62,28 +60,28 @@ impl Queries {
             true => format!("\nparameter {} = {}", at + 1, param.text),
             false => format!("\nparameter {} = {:?}", at + 1, param.text),
         };
-        let query = config::sql::statement(&self.request.shown_query, self.kind);
+        let query = config::sql::statement(&self.request.shown_query, self.origin.config().kind);
         query.trim().to_owned() + &self.params(captures).enumerate().map(line).collect::<String>()
     }
 
-    pub async fn load(&self, database: &Database, captures: &[String]) -> Loaded {
-        let table = database.run(&self.job(self.single.clone(), self.params(captures).collect())).await?;
+    pub async fn load(&self, captures: &[String]) -> Loaded {
+        let table = self.run(&self.job(self.single.clone(), self.params(captures).collect())).await?;
         let rows: Vec<_> = table.rows.iter().map(Vec::as_slice).collect();
         self.renderer(table.columns.iter().enumerate())?.render(&rows)
     }
 
     /// One answer for each of `keys`, which are distinct values of the pattern's only capture.
-    pub async fn load_many(&self, database: &Database, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
+    pub async fn load_many(&self, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
         let batch = self.request.batch.as_ref().ok_or(LoadError::WrongKind)?;
         let params: Vec<_> = keys.iter().map(|key| self.param(0, key)).collect();
         let statement = self.batch_statement(batch, keys.len());
-        let params = statement.list_params(&params, self.kind);
-        let table = database.run(&self.job(statement, params)).await?;
+        let params = statement.list_params(&params, self.origin.config().kind);
+        let table = self.run(&self.job(statement, params)).await?;
         if table.rows.is_empty() {
             let nothing = self.renderer(std::iter::empty())?.render(&[]);
             return Ok(keys.iter().map(|_| Answer::Loaded(nothing.clone())).collect());
         }
-        let layout = self.layout(database, batch, &table).await?;
+        let layout = self.layout(batch, &table).await?;
         let renderer = self.renderer(layout.columns.iter().map(|(at, name)| (*at, name)))?;
         let row_keys: Vec<_> = table.rows.iter().map(|row| &row[layout.key]).collect();
         let answer = |share| match share {
@@ -96,31 +94,26 @@ impl Queries {
         Ok(assign(keys, &row_keys).into_iter().map(answer).collect())
     }
 
-    pub async fn verify(&self, database: &Database) -> Result<(), LoadError> {
-        let single = database.run(&Job::prepare(self.single.clone())).await?;
+    pub async fn verify(&self) -> Result<(), LoadError> {
+        let single = self.run(&Job::prepare(self.single.clone())).await?;
         self.renderer(single.columns.iter().enumerate())?;
         if let Some(batch) = &self.request.batch {
-            let table = database
+            let table = self
                 .run(&Job::prepare(self.batch_statement(batch, 1)))
                 .await
                 .map_err(within("batch_query"))?;
-            self.layout(database, batch, &table).await?;
+            self.layout(batch, &table).await?;
         }
         if let Some(statement) = self.warm_statement() {
-            self.capture_columns(
-                &database.run(&Job::prepare(statement)).await.map_err(within("warm_query"))?,
-            )?;
+            self.capture_columns(&self.run(&Job::prepare(statement)).await.map_err(within("warm_query"))?)?;
         }
         Ok(())
     }
 
-    pub async fn warm_keys(
-        &self,
-        database: &Database,
-    ) -> Result<Option<Vec<Result<Vec<u8>, String>>>, LoadError> {
+    pub async fn warm_keys(&self) -> Result<Option<Vec<Result<Vec<u8>, String>>>, LoadError> {
         let Some(statement) = self.warm_statement() else { return Ok(None) };
         let job = Job { params: Some(Vec::new()), max_size: MAX_WARM_SIZE, ..Job::prepare(statement) };
-        let table = database.run(&job).await.map_err(within("warm_query"))?;
+        let table = self.run(&job).await.map_err(within("warm_query"))?;
         let columns = if table.rows.is_empty() { Vec::new() } else { self.capture_columns(&table)? };
         let key = |(at, row): (usize, &Vec<Cell>)| {
             let values: Option<Vec<_>> =
@@ -134,15 +127,22 @@ impl Queries {
         Ok(Some(table.rows.iter().enumerate().map(key).collect()))
     }
 
+    async fn run(&self, job: &Job) -> Result<Table, LoadError> {
+        self.origin.database()?.run(job).await
+    }
+
     /// Rounding the length up keeps the number of prepared statements small.
     fn batch_statement(&self, batch: &Batch, keys: usize) -> Arc<Statement> {
         let length = keys.next_power_of_two();
-        let statement = || Arc::new(Statement::with_list(&batch.query, self.kind, length));
+        let statement = || Arc::new(Statement::with_list(&batch.query, self.origin.config().kind, length));
         self.many[length.ilog2() as usize].get_or_init(statement).clone()
     }
 
     fn warm_statement(&self) -> Option<Arc<Statement>> {
-        self.request.warm_query.as_ref().map(|query| Arc::new(Statement::new(query, self.kind)))
+        self.request
+            .warm_query
+            .as_ref()
+            .map(|query| Arc::new(Statement::new(query, self.origin.config().kind)))
     }
 
     /// For each capture, its column in `warm_query`: by name, or else by position.
@@ -157,12 +157,7 @@ impl Queries {
         })
     }
 
-    async fn layout(
-        &self,
-        database: &Database,
-        batch: &Batch,
-        table: &Table,
-    ) -> Result<Arc<Layout>, LoadError> {
+    async fn layout(&self, batch: &Batch, table: &Table) -> Result<Arc<Layout>, LoadError> {
         let known = self.layout.lock().clone();
         if let Some(layout) = known.filter(|layout| layout.batch_columns == table.columns) {
             return Ok(layout);
@@ -173,7 +168,7 @@ impl Queries {
             table.column(name).ok_or_else(missing)
         };
         let key = find(&batch.key, "which batch_key names")?;
-        let single = database.run(&Job::prepare(self.single.clone())).await?;
+        let single = self.run(&Job::prepare(self.single.clone())).await?;
         let locate = |name: String| match find(&name, "which query has") {
             // A lone value needs no name: it is the column that is not the key.
             Err(_) if self.request.shape == Shape::Value && table.columns.len() == 2 => Ok((1 - key, name)),
@@ -189,14 +184,14 @@ impl Queries {
         &self,
         columns: impl Iterator<Item = (usize, &'c String)>,
     ) -> Result<Renderer<'_>, LoadError> {
-        Renderer::new(columns, self.request.shape, &self.request.json, self.max_size)
+        Renderer::new(columns, self.request.shape, &self.request.json, self.origin.config().max_response_size)
     }
 
     fn job(&self, statement: Arc<Statement>, params: Vec<Param>) -> Job {
         Job {
             statement,
             params: Some(params),
-            max_size: self.max_size,
+            max_size: self.origin.config().max_response_size,
             instants: self.request.json.epoch_millis,
             bytes: self.request.shape == Shape::Value,
         }

@@ -62,7 +62,7 @@ impl Mysql {
         Ok(Session { connection, server, is_utc: matches!(zone.as_deref(), Some("UTC" | "+00:00")) })
     }
 
-    async fn load(&self, session: &mut Session, job: &Job, params: &[Param]) -> Result<Table, Stop> {
+    async fn load(&self, session: &mut Session, job: &Job, params: &[Param]) -> Result<Table, DbError> {
         let values = self.binder.bind(&mut session.connection, &job.statement, params).await?;
         let mut outcome = params::read_convertible(&mut session.connection, job, &values).await?;
         bits::convert(&mut outcome, &mut session.connection, &job.statement.text).await?;
@@ -87,10 +87,7 @@ impl Driver for Mysql {
             let described = connection.prepare_anew(&job.statement.text).await.map_err(failure)?;
             return Ok(empty_table(&described.columns, job));
         };
-        self.load(session, job, params).await.map_err(|stop| match stop {
-            Stop::Database(error) => failure(error),
-            Stop::TooLarge(error) => error,
-        })
+        self.load(session, job, params).await.map_err(failure)
     }
 
     async fn cancel(&self, session: Session) {
@@ -103,15 +100,6 @@ impl Driver for Mysql {
     }
 }
 
-/// Why a result was not read to its end.
-#[derive(Debug, thiserror::Error)]
-enum Stop {
-    #[error(transparent)]
-    Database(#[from] DbError),
-    #[error(transparent)]
-    TooLarge(#[from] LoadError),
-}
-
 /// One run of a statement.
 struct Outcome {
     /// The parameters that it was given.
@@ -120,7 +108,7 @@ struct Outcome {
     table: Table,
 }
 
-async fn read(connection: &mut Connection, job: &Job, values: &[Value]) -> Result<Outcome, Stop> {
+async fn read(connection: &mut Connection, job: &Job, values: &[Value]) -> Result<Outcome, DbError> {
     let (is_mariadb, statement) = (connection.is_mariadb(), connection.prepare(&job.statement.text).await?);
     let mut rows = connection.execute(&statement, values).await?;
     let columns = rows.columns();
@@ -129,7 +117,8 @@ async fn read(connection: &mut Connection, job: &Job, values: &[Value]) -> Resul
         columns.iter().map(|column| is_mariadb && types::is_mariadb_json(column, &job.statement)).collect();
     while let Some(row) = rows.next().await? {
         let cells = row.into_iter().zip(columns.iter().zip(&is_json));
-        table.push(cells.map(|(value, (column, is_json))| types::cell(value, column, *is_json)).collect())?;
+        let cells = cells.map(|(value, (column, is_json))| types::cell(value, column, *is_json));
+        table.push(cells.collect()).map_err(|_| DbError::TooLarge(job.max_size))?;
     }
     Ok(Outcome { values: values.to_vec(), columns, table })
 }

@@ -13,7 +13,7 @@ use mysql_common::packets::Column;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Outcome, Stop, read};
+use super::{Outcome, read};
 use crate::origin::db::DbError;
 use crate::origin::db::mysql::Connection;
 use crate::origin::sql::job::Job;
@@ -139,7 +139,7 @@ pub(super) async fn read_convertible(
     connection: &mut Connection,
     job: &Job,
     values: &[Value],
-) -> Result<Outcome, Stop> {
+) -> Result<Outcome, DbError> {
     let with =
         |values: &[Value], at: usize, value: Value| [&values[..at], &[value], &values[at + 1..]].concat();
     match read(connection, job, values).await {
@@ -163,7 +163,7 @@ pub(super) async fn read_convertible(
 
 /// Whether a parameter is no date, or has a character that the other side lacks. A mistaken mix of two columns'
 /// collations has the same numbers, but no side that is coercible.
-fn is_unconvertible(error: &Stop) -> bool {
-    let Stop::Database(DbError::Server { number, message, .. }) = error else { return false };
+fn is_unconvertible(error: &DbError) -> bool {
+    let DbError::Server { number, message, .. } = error else { return false };
     matches!(number, 1525 | 3854 | 3988) || (matches!(number, 1267 | 1270) && message.contains("COERCIBLE"))
 }

@@ -10,7 +10,7 @@ use jiff::civil::DateTime;
 use mysql_common::Value;
 use mysql_common::constants::ColumnType::MYSQL_TYPE_TIMESTAMP;
 
-use super::{Outcome, Session, Stop, read};
+use super::{Outcome, Session, read};
 use crate::origin::db::DbError;
 use crate::origin::db::mysql::Connection;
 use crate::origin::sql::job::Job;
@@ -41,7 +41,7 @@ fn timestamps(outcome: &mut Outcome) -> Vec<(Position, &mut String)> {
 }
 
 /// Rewrites the TIMESTAMP cells in UTC.
-pub(super) async fn convert(outcome: &mut Outcome, session: &mut Session, job: &Job) -> Result<(), Stop> {
+pub(super) async fn convert(outcome: &mut Outcome, session: &mut Session, job: &Job) -> Result<(), DbError> {
     let (values, times) = (outcome.values.clone(), timestamps(outcome));
     if session.is_utc {
         times.into_iter().for_each(|(_, text)| text.push('Z'));
@@ -90,7 +90,7 @@ async fn exact_instants(
     connection: &mut Connection,
     job: &Job,
     values: &[Value],
-) -> Result<HashSet<(Position, DateTime)>, Stop> {
+) -> Result<HashSet<(Position, DateTime)>, DbError> {
     let offset = connection.simple_query("SELECT TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(), NOW())").await?;
     let minutes: i64 =
         offset.iter().flatten().flatten().find_map(|text| text.parse().ok()).ok_or(DbError::Unexpected)?;
@@ -99,7 +99,7 @@ async fn exact_instants(
     connection.simple_query(&format!("SET @herdgate_zone = @@time_zone, time_zone = '{zone}'")).await?;
     let outcome = read(connection, job, values).await;
     // Any other error ends the connection, and the session with it.
-    if matches!(outcome, Ok(_) | Err(Stop::Database(DbError::Server { .. }))) {
+    if matches!(outcome, Ok(_) | Err(DbError::Server { .. })) {
         connection.simple_query("SET time_zone = @herdgate_zone").await?;
     }
     let instant =
