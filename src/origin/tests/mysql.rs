@@ -36,6 +36,14 @@ async fn a_number_is_found_inside_a_document() {
 }
 
 #[tokio::test]
+async fn numbers_that_are_one_double_stay_apart() {
+    let database = database("CREATE TABLE t (n DECIMAL(20)); INSERT INTO t VALUES (9007199254740993);");
+    let rig = database.rig("k:<n:int>", "SELECT 1 FROM t WHERE CASE n WHEN ? THEN 1 END = 1", VALUE);
+    assert_eq!(rig.load("k:9007199254740992").await, Ok(None));
+    assert_eq!(rig.value("k:9007199254740993").await, "1");
+}
+
+#[tokio::test]
 async fn a_mistaken_mix_of_collations_is_no_absence() {
     let database = database(
         "CREATE TABLE t (a VARCHAR(9) COLLATE utf8mb4_general_ci, b VARCHAR(9) COLLATE utf8mb4_unicode_ci);

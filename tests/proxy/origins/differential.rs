@@ -64,6 +64,7 @@ fn types(engine: Engine) -> Vec<Type> {
 }
 
 /// Tests of the column `k`. The first three are those in which a capture that `k` cannot hold must select nothing.
+/// The last three are ranges.
 const TESTS: [&str; 10] = [
     "k = ?",
     "? = k",
@@ -140,7 +141,10 @@ impl Rule {
         // MySQL reads the beginning of any text as a number, where PostgreSQL refuses it.
         let is_misread =
             engine != Engine::Postgres && column.is_number && capture.trim().parse::<f64>().is_err();
+        // In a range of an indexed BIT, MySQL reads a quoted literal as bytes but a parameter as a number.
+        let is_bit_range = column.name.starts_with("bit") && self.test >= 7 && !self.is_int;
         match first {
+            _ if engine == Engine::Mysql && is_bit_range => loaded.is_ok(),
             Ok(_) if !is_misread => loaded == first,
             _ if self.test < 3 && self.context < 3 => loaded == as_nothing,
             _ if engine == Engine::Postgres && as_number.is_ok() => loaded == as_number,

@@ -87,12 +87,19 @@ fn values(statement: &Statement, params: &[Param], operands: &[Operand]) -> Vec<
         match (role, operands.get(at)) {
             (Role::Filter, Some(Operand::Number | Operand::Bits)) if !is_numeric() => Some(Value::NULL),
             (Role::Filter | Role::Equality, Some(Operand::Bits)) => number(),
+            // Outside a plain filter, as in CASE, the server may compare text with a number as two doubles.
+            (Role::Equality, Some(Operand::Number)) if exceeds_double(text) => number(),
             (Role::Filter | Role::Equality, Some(Operand::Number | Operand::Other)) => None,
             _ => number().filter(|_| param.integer),
         }
         .unwrap_or_else(|| text.into())
     };
     params.iter().enumerate().map(value).collect()
+}
+
+/// Whether `text` is a whole number that a double may take for its neighbour.
+fn exceeds_double(text: &str) -> bool {
+    text.parse::<i128>().is_ok_and(|number| number.unsigned_abs() >= 1 << f64::MANTISSA_DIGITS)
 }
 
 fn mysql_operand(param: &Column) -> Operand {
