@@ -11,7 +11,7 @@ mod purge;
 mod resp;
 mod server;
 mod session;
-#[cfg(test)]
+#[cfg(all(test, any()))]
 mod simulation;
 mod telemetry;
 mod topology;

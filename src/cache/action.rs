@@ -8,19 +8,12 @@ use bytes::Bytes;
 use super::answer::Delivery;
 use super::call::{Call, CallResult};
 use super::rules::Rule;
+use super::stamp::Guard;
 use crate::origin::{LoadError, Urgency};
 
 /// Pairs a call or a fetch with its result. It is unique within one flight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(u64);
-
-impl RequestId {
-    /// Counts on, and gives the new id.
-    pub(super) fn next(&mut self) -> Self {
-        self.0 += 1;
-        *self
-    }
-}
 
 /// A value, or `None` if the origin has none.
 pub type FetchResult = Result<Option<Bytes>, LoadError>;
@@ -28,10 +21,14 @@ pub type FetchResult = Result<Option<Bytes>, LoadError>;
 pub enum Action {
     /// Send this to Redis, and report [`Event::Replied`].
     Call(RequestId, Call),
+    /// Send this to Redis, whatever becomes of the flight. Nobody wants its reply.
+    Send(Call),
     /// Have the rule's loader fetch the flight's key, and report [`Event::Fetched`].
     Fetch(RequestId, Arc<Rule>, Urgency),
     /// The result of this request is no longer wanted. Reporting it all the same does no harm.
     Cancel(RequestId),
+    /// Guard the flight's key, whose value is in doubt.
+    Guard(Arc<Rule>, Guard),
     Answer(Delivery),
 }
 
@@ -47,12 +44,23 @@ pub struct Context<'a> {
     pub epoch_millis: i64,
     /// It makes the tokens of leases, so no two proxies may seed it alike.
     pub random: &'a mut fastrand::Rng,
+    pub last_request: &'a mut RequestId,
     pub actions: &'a mut Vec<Action>,
 }
 
 impl Context<'_> {
     pub(super) fn new_token(&mut self) -> String {
         format!("{:032x}", self.random.u128(..))
+    }
+
+    pub(super) fn request(&mut self, action: impl FnOnce(RequestId) -> Action) -> RequestId {
+        self.last_request.0 += 1;
+        self.actions.push(action(*self.last_request));
+        *self.last_request
+    }
+
+    pub(super) fn call(&mut self, call: Call) -> RequestId {
+        self.request(|id| Action::Call(id, call))
     }
 
     pub(super) fn deliver(&mut self, delivery: Delivery) {

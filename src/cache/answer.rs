@@ -1,13 +1,58 @@
-//! What readers are told, and the callbacks that tell them.
+//! Who reads a missing key, and what that reader is told.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 
+use super::pools::Pool;
 use crate::origin::LoadError;
-use crate::telemetry::Outcome;
+use crate::telemetry::{DuplicateCause, Outcome};
 
-/// What a reader of a rule with a loader gets in the end, having found no usable value.
+/// Names one key of one request, in the whole proxy.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReaderId {
+    pub connection: u64,
+    /// The place of the reply among its connection's, and of the key among its request's.
+    pub place: u64,
+    pub element: u32,
+}
+
+/// What a wait would cost the reader's application.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Patience {
+    /// Only the reader itself is held up.
+    Full,
+    /// Other threads' requests are behind it on its connection.
+    Crowded,
+    /// It cannot wait for a build at all.
+    None,
+    /// Its client has left, and wants no answer.
+    Gone,
+}
+
+/// A read that found no usable value.
+#[derive(Clone)]
+pub struct Reader {
+    pub id: ReaderId,
+    /// When it found that.
+    pub since: Instant,
+    pub patience: Patience,
+    /// Several threads use its connection, so a later write there may be another's.
+    pub shares_connection: bool,
+    /// It is there if the reader's library raises an error when all its connections are in use.
+    pub pool: Option<Arc<Pool>>,
+}
+
+impl Reader {
+    /// A reader that has its connection to itself.
+    pub fn alone(connection: u64, since: Instant) -> Self {
+        let id = ReaderId { connection, ..ReaderId::default() };
+        Self { id, since, patience: Patience::Full, shares_connection: false, pool: None }
+    }
+}
+
+/// A loader gives one of the first three. Under a rule that the client fills, the proxy never sees the value.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     Value {
@@ -18,6 +63,14 @@ pub enum Answer {
     },
     Absent,
     Failed(Failure),
+    /// Someone else builds the value. This is the only answer after which another comes.
+    Waiting,
+    /// The key has been written, and the reader should read it again.
+    Written,
+    /// The reader gets nil, and others wait for its write.
+    Build,
+    /// The reader gets nil although a build is under way.
+    Nil(DuplicateCause),
 }
 
 /// Why a reader gets no value. Each shows as one line that a client may see.
@@ -30,6 +83,8 @@ pub enum Failure {
     Recorded(Arc<str>),
     #[error("timed out waiting for another proxy's load")]
     HolderTooSlow,
+    #[error("the origin is far slower than usual, and other requests wait behind this one on its connection")]
+    Overdue,
     #[error("the value is not text, so no envelope can hold it")]
     NotText,
     #[error("the load was cancelled")]
@@ -42,94 +97,38 @@ impl From<LoadError> for Failure {
     }
 }
 
-/// What a reader of a rule that the client fills is told. All but `Waiting` are final.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Fill {
-    /// Someone else builds the value, and this reader waits for it.
-    Waiting,
-    /// This reader gets nil and is expected to write the key.
-    Build,
-    Value(Bytes),
-    /// This reader gets what Redis gave it, and nobody waits for it.
-    Miss,
-}
+type Callback = Arc<dyn Fn(Answer) + Send + Sync>;
 
-/// Gives one reader its answer. If it is dropped instead, as in a panic, the reader is told that its load failed.
-pub struct LoadReply(Option<Box<dyn FnOnce(Answer) + Send>>);
+/// Gives one reader its answers. If it is dropped before the last, as in a panic, the reader is told of a failure.
+pub struct Reply(Option<Callback>);
 
-impl LoadReply {
-    pub fn new(callback: impl FnOnce(Answer) + Send + 'static) -> Self {
-        Self(Some(Box::new(callback)))
-    }
-
-    fn send(&mut self, answer: Answer) {
-        if let Some(callback) = self.0.take() {
-            callback(answer);
-        }
-    }
-}
-
-impl Drop for LoadReply {
-    fn drop(&mut self) {
-        self.send(Answer::Failed(Failure::Cancelled));
-    }
-}
-
-type FillCallback = Arc<dyn Fn(Fill) + Send + Sync>;
-
-/// The same for a rule that the client fills. If it is dropped, the reader gets [`Fill::Miss`].
-pub struct FillReply(Option<FillCallback>);
-
-impl FillReply {
-    pub fn new(callback: impl Fn(Fill) + Send + Sync + 'static) -> Self {
+impl Reply {
+    pub fn new(callback: impl Fn(Answer) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(callback)))
     }
 
-    /// Lets go of a reader that wants no answer any more.
-    pub(super) fn dismiss(mut self) {
-        self.0 = None;
+    pub(super) fn waiting(&self) -> Delivery {
+        Delivery(self.0.clone(), Answer::Waiting)
     }
 
-    fn send(&mut self, fill: Fill) {
-        if let Some(callback) = self.0.take() {
-            callback(fill);
-        }
+    pub(super) fn with(mut self, answer: Answer) -> Delivery {
+        Delivery(self.0.take(), answer)
     }
 }
 
-impl Drop for FillReply {
+impl Drop for Reply {
     fn drop(&mut self) {
-        self.send(Fill::Miss);
+        Delivery(self.0.take(), Answer::Failed(Failure::Cancelled)).send();
     }
 }
 
 /// An answer with its reader. It is sent only once the table of flights is unlocked, as the callback may use the cache.
-pub struct Delivery(Addressed);
-
-enum Addressed {
-    Load(LoadReply, Answer),
-    Fill(FillReply, Fill),
-    Waiting(Option<FillCallback>),
-}
+pub struct Delivery(Option<Callback>, Answer);
 
 impl Delivery {
-    pub(super) fn load(reply: LoadReply, answer: Answer) -> Self {
-        Self(Addressed::Load(reply, answer))
-    }
-
-    pub(super) fn fill(reply: FillReply, fill: Fill) -> Self {
-        Self(Addressed::Fill(reply, fill))
-    }
-
-    pub(super) fn waiting(reply: &FillReply) -> Self {
-        Self(Addressed::Waiting(reply.0.clone()))
-    }
-
     pub fn send(self) {
-        match self.0 {
-            Addressed::Load(mut reply, answer) => reply.send(answer),
-            Addressed::Fill(mut reply, fill) => reply.send(fill),
-            Addressed::Waiting(callback) => callback.iter().for_each(|callback| callback(Fill::Waiting)),
+        if let Self(Some(callback), answer) = self {
+            callback(answer);
         }
     }
 }

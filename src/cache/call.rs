@@ -125,6 +125,21 @@ impl Content {
     }
 }
 
+/// The call that cuts a key's TTL down to `limit`, if there is one, and gives its PTTL. A limit of zero removes the key.
+pub fn limit_life(key: &Key, limit: Option<Duration>) -> Call {
+    static LIMIT: Script = Script::new(
+        "local life, limit = redis.call('PTTL', KEYS[1]), tonumber(ARGV[1] or '')
+         if limit and (life == -1 or life >= limit) then redis.call('PEXPIRE', KEYS[1], limit) return limit end
+         return life",
+    );
+    LIMIT.call_at(Purpose::Revocation, key, &[key.name()], limit.map(|limit| limit.as_millis() as u64))
+}
+
+/// A random number that is never 0, and small enough for a script to print it exactly.
+pub fn token(random: u64) -> u64 {
+    (random >> 18) + 1
+}
+
 pub fn parse<T: FromRedisValue>(reply: CallResult) -> Result<T, CallError> {
     T::from_redis_value(reply?).map_err(|_| CallError::Malformed)
 }

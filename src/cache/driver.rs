@@ -1,26 +1,28 @@
-//! Runs flights on tokio: it gives them the time and chance, and carries out their requests.
+//! Runs flights: it gives them the time and chance, and carries out their requests.
 
 use std::future::poll_fn;
-use std::hash::{BuildHasher, RandomState};
-use std::pin::pin;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use foldhash::fast::FixedState;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
-use tokio::runtime::Handle;
-use tokio::time::{sleep, sleep_until};
 
 use super::action::{Action, Context, Event, Progress, RequestId};
+use super::answer::{Reader, Reply};
 use super::flights::{Admission, Capacity, FlightId, Flights};
-use super::policy::epoch_millis;
-use super::store;
-use crate::origin::{LoadError, Unstored};
-use crate::topology::Topology;
+use super::guards::Guards;
+use super::host::Host;
+use super::keys::Key;
+use super::load::Demand;
+use super::rules::Rule;
+use super::stamp::Guard;
+use crate::origin::Unstored;
 use crate::upstream::Purpose;
 
 /// Each key belongs to one of so many tables, so that threads seldom want the same lock.
@@ -35,15 +37,24 @@ type Request = BoxFuture<'static, (Event, Option<Unstored>)>;
 
 pub struct Driver {
     tables: [Mutex<Flights>; TABLES],
-    hasher: foldhash::fast::RandomState,
-    topology: Arc<Topology>,
-    runtime: Handle,
+    hasher: FixedState,
+    host: Arc<dyn Host>,
+    guards: Arc<Guards>,
 }
 
 impl Driver {
-    pub fn new(topology: Arc<Topology>) -> Arc<Self> {
+    pub fn new(host: Arc<dyn Host>) -> Arc<Self> {
         let tables = std::array::from_fn(|_| Mutex::new(Flights::new(CAPACITY)));
-        Arc::new(Self { tables, hasher: Default::default(), topology, runtime: Handle::current() })
+        Arc::new(Self {
+            tables,
+            hasher: FixedState::with_seed(host.seed()),
+            guards: Guards::new(host.clone()),
+            host,
+        })
+    }
+
+    pub fn host(&self) -> &dyn Host {
+        &*self.host
     }
 
     /// The table that a key's flights are in.
@@ -56,11 +67,34 @@ impl Driver {
         self.tables.iter().map(Mutex::lock)
     }
 
+    pub fn join(
+        self: &Arc<Self>,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        demand: Demand,
+        reader: Reader,
+        reply: Reply,
+    ) {
+        let admission = self.table(key).join(rule, key, demand, (reader, reply), self.host.now());
+        self.admit(admission);
+    }
+
+    /// The part of a revocation that stays in this proxy.
+    #[inline]
+    pub fn note_write(&self, rule: &Rule, key: &[u8]) {
+        rule.metrics.revocations.inc();
+        self.table(key).note_write(rule.config.db, key);
+    }
+
+    pub fn guard(&self, rule: Arc<Rule>, key: Key, guard: Guard) {
+        self.guards.start(rule, key, guard);
+    }
+
     /// Acts on a table's answer, which must no longer be locked. A flight gets a task of its own, so that no client's
     /// leaving cancels it.
     pub fn admit(self: &Arc<Self>, admission: Admission) {
         match admission {
-            Admission::Started(id) => drop(self.runtime.spawn(FlightTask::new(self.clone(), id).run())),
+            Admission::Started(id) => self.host.spawn(FlightTask::new(self.clone(), id).run().boxed()),
             Admission::NothingToDo => {}
             Admission::Refused(delivery) => delivery.send(),
         }
@@ -69,7 +103,7 @@ impl Driver {
     pub async fn stop(&self) {
         self.tables().for_each(|mut table| table.stop());
         while !self.tables().all(|table| table.is_empty()) {
-            sleep(STOP_POLL).await;
+            self.host.sleep_until(self.host.now() + STOP_POLL).await;
         }
     }
 }
@@ -80,6 +114,7 @@ struct FlightTask {
     driver: Arc<Driver>,
     id: FlightId,
     requests: SmallVec<[(RequestId, Request); 2]>,
+    last_request: RequestId,
     /// Counts a large value from the end of its fetch until Redis's next reply, which is that to its store.
     unstored: Option<Unstored>,
     actions: Vec<Action>,
@@ -89,21 +124,20 @@ struct FlightTask {
 
 impl FlightTask {
     fn new(driver: Arc<Driver>, id: FlightId) -> Self {
-        // The system seeds this hasher, unlike `fastrand`, so two proxies started alike never make the same token.
-        let random = fastrand::Rng::with_seed(RandomState::new().hash_one(()));
         Self {
+            random: fastrand::Rng::with_seed(driver.host.seed()),
             driver,
             id,
             requests: SmallVec::new(),
+            last_request: RequestId::default(),
             unstored: None,
             actions: Vec::new(),
-            random,
             ended: false,
         }
     }
 
     async fn run(mut self) {
-        let mut timer = pin!(sleep_until(tokio::time::Instant::now()));
+        let mut timer: Option<(Instant, BoxFuture<()>)> = None;
         poll_fn(|task| {
             let mut event = self.poll_requests(task);
             while let Progress::Pending(time) = self.step(event, task) {
@@ -112,10 +146,15 @@ impl FlightTask {
                     continue;
                 }
                 let Some(time) = time else { return Poll::Pending };
-                if timer.deadline() != time.into() {
-                    timer.as_mut().reset(time.into());
-                }
-                task::ready!(timer.as_mut().poll(task));
+                // A timer that ends too early only causes a step too many, which is cheaper than a new timer.
+                timer.take_if(|(end, _)| time < *end);
+                task::ready!(
+                    timer
+                        .get_or_insert_with(|| (time, self.driver.host.sleep_until(time)))
+                        .1
+                        .poll_unpin(task)
+                );
+                timer = None;
             }
             Poll::Ready(())
         })
@@ -133,9 +172,14 @@ impl FlightTask {
     }
 
     fn step(&mut self, event: Option<Event>, task: &task::Context) -> Progress {
-        let mut actions = std::mem::take(&mut self.actions);
-        let (now, random) = (Instant::now(), &mut self.random);
-        let mut cx = Context { now, epoch_millis: epoch_millis(), random, actions: &mut actions };
+        let (mut actions, host) = (std::mem::take(&mut self.actions), self.driver.host());
+        let mut cx = Context {
+            now: host.now(),
+            epoch_millis: host.epoch_millis(),
+            random: &mut self.random,
+            last_request: &mut self.last_request,
+            actions: &mut actions,
+        };
         let progress = self.driver.table(self.id.key()).step(&self.id, event, task.waker(), &mut cx);
         // From here on another flight may have this one's key.
         self.ended = progress == Progress::Ended;
@@ -145,26 +189,27 @@ impl FlightTask {
     }
 
     fn perform(&mut self, action: Action) {
+        let host = self.driver.host();
         match action {
             Action::Call(id, call) => {
-                let topology = self.driver.topology.clone();
-                let reply = async move { (Event::Replied(id, store::send(&topology, &call).await), None) };
-                self.requests.push((id, reply.boxed()));
+                self.requests
+                    .push((id, host.call(call).map(move |reply| (Event::Replied(id, reply), None)).boxed()));
             }
+            Action::Send(call) => host.spawn(host.call(call).map(drop).boxed()),
             Action::Fetch(id, rule, urgency) => {
-                let key = self.id.key().clone();
-                let fetch = async move {
-                    let Some(loader) = &rule.loader else {
-                        return (Event::Fetched(id, Err(LoadError::WrongKind)), None);
-                    };
-                    let fetched = loader.load(&key, &urgency).await;
+                let fetch = host.fetch(rule.clone(), self.id.key().clone(), urgency).map(move |fetched| {
                     let size = fetched.iter().flatten().map(Bytes::len).sum();
-                    let is_large = Purpose::for_value(size) == Purpose::LargeValue;
-                    (Event::Fetched(id, fetched), is_large.then(|| loader.unstored(size)))
-                };
+                    let loader =
+                        rule.loader.as_ref().filter(|_| Purpose::for_value(size) == Purpose::LargeValue);
+                    (Event::Fetched(id, fetched), loader.map(|loader| loader.unstored(size)))
+                });
                 self.requests.push((id, fetch.boxed()));
             }
             Action::Cancel(id) => self.requests.retain(|(request, _)| *request != id),
+            Action::Guard(rule, guard) => {
+                let key = rule.key(self.id.key().clone());
+                self.driver.guard(rule, key, guard);
+            }
             Action::Answer(delivery) => delivery.send(),
         }
     }

@@ -11,27 +11,26 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::action::{Context, Event, Progress};
-use super::answer::{Answer, Delivery, Failure, Fill, FillReply, LoadReply};
-use super::fill::{FillFlight, ReaderId};
+use super::answer::{Answer, Delivery, Failure, Patience, Reader, ReaderId, Reply};
+use super::fill::FillFlight;
 use super::load::{Demand, LoadFlight};
 use super::rules::Rule;
 use crate::origin::Urgency;
+use crate::telemetry::DuplicateCause;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FlightId {
-    /// A key can have a flight of each kind, when a reload changes who fills its rule.
-    client_filled: bool,
-    db: u32,
-    key: Bytes,
+/// A database, and whether the client fills the key. A key can have a flight of each kind, after a reload.
+type Shelf = (u32, bool);
+
+fn shelf(rule: &Rule) -> Shelf {
+    (rule.config.db, rule.is_client_filled())
 }
 
-impl FlightId {
-    fn new(rule: &Rule, key: &[u8]) -> Self {
-        Self { client_filled: rule.is_client_filled(), db: rule.config.db, key: Bytes::copy_from_slice(key) }
-    }
+#[derive(Debug, Clone)]
+pub struct FlightId(Shelf, Bytes);
 
+impl FlightId {
     pub fn key(&self) -> &Bytes {
-        &self.key
+        &self.1
     }
 }
 
@@ -45,18 +44,6 @@ pub enum Admission {
     Refused(Delivery),
 }
 
-/// A reader's place in a flight of a rule that the client fills.
-pub struct Ticket {
-    flight: FlightId,
-    reader: ReaderId,
-}
-
-impl Ticket {
-    pub fn key(&self) -> &Bytes {
-        &self.flight.key
-    }
-}
-
 /// How many flights a table takes. Those of readers who wait for a load are limited by their origin's queue.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
@@ -66,259 +53,185 @@ pub struct Capacity {
     pub fills: usize,
 }
 
+enum Flight {
+    Load(Box<LoadFlight>),
+    Fill(Box<FillFlight>),
+}
+
+struct Entry {
+    flight: Flight,
+    waker: Waker,
+}
+
 pub struct Flights {
-    loads: Table<LoadFlight>,
-    fills: Table<FillFlight>,
+    /// In two levels, so that a borrowed key finds its flight.
+    shelves: HashMap<Shelf, HashMap<Bytes, Entry>>,
     capacity: Capacity,
-    last_reader: ReaderId,
     stopped: bool,
 }
 
 impl Flights {
     pub fn new(capacity: Capacity) -> Self {
-        let (loads, fills) = (Table::new(), Table::new());
-        Self { loads, fills, capacity, last_reader: ReaderId::default(), stopped: false }
+        Self { shelves: HashMap::default(), capacity, stopped: false }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.loads.len() + self.fills.len() == 0
+        self.shelves.values().all(HashMap::is_empty)
     }
 
-    /// Adds a reader of a rule with a loader, which found the key missing or expired.
-    pub fn read(&mut self, rule: &Arc<Rule>, key: &[u8], reply: LoadReply, now: Instant) -> Admission {
-        self.join_load(rule, key, Demand::Read, reply, now)
-    }
-
-    /// The same for a reader that takes no stale value.
-    pub fn warm(&mut self, rule: &Arc<Rule>, key: &[u8], reply: LoadReply, now: Instant) -> Admission {
-        self.join_load(rule, key, Demand::Warm, reply, now)
+    /// Adds a reader that found the key missing or expired.
+    pub fn join(
+        &mut self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        demand: Demand,
+        (reader, reply): (Reader, Reply),
+        now: Instant,
+    ) -> Admission {
+        let admission = match self.get(shelf(rule), key) {
+            Some(_) => Ok(Admission::NothingToDo),
+            None => self.start(rule, key, demand, now),
+        };
+        match (admission, self.get(shelf(rule), key)) {
+            (Err(answer), _) => Admission::Refused(reply.with(answer)),
+            (Ok(admission), Some(Entry { flight, waker })) => {
+                let needs_step = match flight {
+                    Flight::Load(flight) => flight.join(rule, reader, reply),
+                    Flight::Fill(flight) => flight.join(rule, reader, reply),
+                };
+                needs_step.then(|| waker.wake_by_ref());
+                admission
+            }
+            (Ok(admission), None) => admission,
+        }
     }
 
     /// Has a key loaded again, unless it turns out to be fresh for longer than `margin`.
-    pub fn refresh(&mut self, rule: &Arc<Rule>, key: &[u8], margin: Duration) -> Admission {
-        if self.loads.get(rule.config.db, key).is_some() || self.loads.len() >= self.capacity.refreshes {
+    pub fn refresh(&mut self, rule: &Arc<Rule>, key: &[u8], margin: Duration, now: Instant) -> Admission {
+        if self.get(shelf(rule), key).is_some() || self.count(false) >= self.capacity.refreshes {
             return Admission::NothingToDo;
         }
-        match self.new_load(rule, key, Demand::Refresh(margin), Urgency::background()) {
-            Ok((id, flight)) => self.loads.start(id, flight),
-            Err(_) => Admission::NothingToDo,
+        self.start(rule, key, Demand::Refresh(margin), now).unwrap_or(Admission::NothingToDo)
+    }
+
+    /// Changes a reader's patience. If it has gone, dropping the result lets go of it.
+    pub fn urge(&mut self, rule: &Rule, key: &[u8], id: ReaderId, patience: Patience) -> Option<Reply> {
+        let Entry { flight, waker } = self.get(shelf(rule), key)?;
+        waker.wake_by_ref();
+        match flight {
+            Flight::Load(flight) => flight.urge(id, patience),
+            Flight::Fill(flight) => flight.urge(id, patience),
         }
     }
 
-    /// Adds a reader of a rule that the client fills, which found the key missing.
-    pub fn await_fill(
-        &mut self,
-        rule: &Arc<Rule>,
-        key: &[u8],
-        reply: FillReply,
-        now: Instant,
-    ) -> (Ticket, Admission) {
-        self.join_fill(rule, key, reply, |flight, reader, reply| {
-            flight.join(rule, reader, reply, now);
-            None
-        })
-    }
-
-    /// Adds a reader of such a rule that found a value within the refresh window, and would build the next.
-    pub fn claim_refresh(
-        &mut self,
-        rule: &Arc<Rule>,
-        key: &[u8],
-        reply: FillReply,
-        now: Instant,
-    ) -> (Ticket, Admission) {
-        if !rule.builds().is_some_and(|history| history.holds_readers(now)) {
-            let ticket = Ticket { flight: FlightId::new(rule, key), reader: self.last_reader.next() };
-            return (ticket, miss(reply));
-        }
-        self.join_fill(rule, key, reply, |flight, reader, reply| flight.claim(rule, reader, reply, now))
-    }
-
-    /// Takes a reader out of its flight, unanswered, if it is still there.
-    pub fn leave(&mut self, Ticket { flight, reader }: &Ticket) {
-        if let Some(reply) = self.fills.get(flight.db, &flight.key).and_then(|it| it.flight.leave(*reader)) {
-            reply.dismiss();
-        }
-    }
-
-    /// Notes that a lease on a key has ended, in this proxy or another.
+    /// Notes that a key may have been written, or its lease have ended, in this proxy or another.
     pub fn wake(&mut self, db: u32, key: &[u8]) {
-        if let Some(entry) = self.loads.get(db, key) {
-            entry.flight.wake();
-            entry.wake_if(LoadFlight::needs_step);
-        }
-        if let Some(entry) = self.fills.get(db, key) {
-            entry.flight.wake();
-            entry.waker.wake_by_ref();
+        for client_filled in [false, true] {
+            let Some(Entry { flight, waker }) = self.get((db, client_filled), key) else { continue };
+            let needs_step = match flight {
+                Flight::Load(flight) => flight.wake(),
+                Flight::Fill(flight) => flight.wake(),
+            };
+            needs_step.then(|| waker.wake_by_ref());
         }
     }
 
-    /// Notes that a key is about to be written through this proxy.
+    /// Notes that a key with a loader is about to be written through this proxy.
     #[inline]
     pub fn note_write(&mut self, db: u32, key: &[u8]) {
-        if let Some(entry) = self.loads.get(db, key) {
-            entry.flight.note_write();
+        if let Some(Entry { flight: Flight::Load(flight), .. }) = self.get((db, false), key) {
+            flight.note_write();
         }
     }
 
     /// The same for a write that names no keys, such as FLUSHDB.
-    pub fn note_flush(&mut self) {
-        self.loads.entries().for_each(|entry| entry.flight.note_write());
+    pub fn note_sweep(&mut self) {
+        for entry in self.entries() {
+            if let Flight::Load(flight) = &mut entry.flight {
+                flight.note_write();
+            }
+        }
     }
 
     /// Has every flight end as soon as it can, and starts no more.
     pub fn stop(&mut self) {
         self.stopped = true;
-        for entry in self.loads.entries() {
-            entry.flight.stop();
-            entry.waker.wake_by_ref();
-        }
-        for entry in self.fills.entries() {
-            entry.flight.stop();
-            entry.waker.wake_by_ref();
+        for Entry { flight, waker } in self.entries() {
+            match flight {
+                Flight::Load(flight) => flight.stop(),
+                Flight::Fill(flight) => flight.stop(),
+            }
+            waker.wake_by_ref();
         }
     }
 
     /// A flight that ends leaves the table in the same step, so that no reader can join it afterwards.
     pub fn step(&mut self, id: &FlightId, event: Option<Event>, waker: &Waker, cx: &mut Context) -> Progress {
-        if !id.client_filled {
-            return self.loads.step(id, waker, |flight| flight.step(event, cx));
-        }
-        // Flights that only measure a build make room for those that hold readers.
-        let crowded = self.fills.len() > self.capacity.fills / 2;
-        self.fills.step(id, waker, |flight| {
-            if crowded {
-                flight.forget_build();
-            }
-            flight.step(event, cx)
-        })
-    }
-
-    /// Takes out a flight that can no longer be driven. Dropping the result fails its readers.
-    pub fn abandon(&mut self, id: &FlightId) -> impl Sized + use<> {
-        if id.client_filled { (None, self.fills.remove(id)) } else { (self.loads.remove(id), None) }
-    }
-
-    fn join_load(
-        &mut self,
-        rule: &Arc<Rule>,
-        key: &[u8],
-        demand: Demand,
-        reply: LoadReply,
-        now: Instant,
-    ) -> Admission {
-        if let Some(entry) = self.loads.get(rule.config.db, key) {
-            entry.flight.join(rule, reply, now);
-            entry.wake_if(LoadFlight::needs_step);
-            return Admission::NothingToDo;
-        }
-        match self.new_load(rule, key, demand, Urgency::waiting()) {
-            Ok((id, mut flight)) => {
-                flight.join(rule, reply, now);
-                self.loads.start(id, flight)
-            }
-            Err(failure) => Admission::Refused(Delivery::load(reply, Answer::Failed(failure))),
-        }
-    }
-
-    /// A load for which the origin has no room fails here, before it costs anything.
-    fn new_load(
-        &self,
-        rule: &Arc<Rule>,
-        key: &[u8],
-        demand: Demand,
-        urgency: Urgency,
-    ) -> Result<(FlightId, LoadFlight), Failure> {
-        if self.stopped || rule.is_client_filled() {
-            return Err(Failure::Cancelled);
-        }
-        let room = rule.loader.as_ref().map(|loader| loader.reserve(&urgency)).transpose()?;
-        let id = FlightId::new(rule, key);
-        let flight = LoadFlight::new(rule, rule.key(id.key.clone()), demand, urgency, room);
-        Ok((id, flight))
-    }
-
-    /// `join` gives the reply back if the flight does not take the reader, which a new flight always does.
-    fn join_fill(
-        &mut self,
-        rule: &Arc<Rule>,
-        key: &[u8],
-        reply: FillReply,
-        join: impl FnOnce(&mut FillFlight, ReaderId, FillReply) -> Option<FillReply>,
-    ) -> (Ticket, Admission) {
-        let (id, reader) = (FlightId::new(rule, key), self.last_reader.next());
-        let has_room = !self.stopped && self.fills.len() < self.capacity.fills;
-        let admission = match (self.fills.get(id.db, key), rule.builds()) {
-            (Some(entry), _) => {
-                let refused = join(&mut entry.flight, reader, reply);
-                entry.waker.wake_by_ref();
-                refused.map_or(Admission::NothingToDo, miss)
-            }
-            (None, Some(history)) if has_room => {
-                let mut flight = FillFlight::new(rule, history, rule.key(id.key.clone()));
-                join(&mut flight, reader, reply).map_or_else(|| self.fills.start(id.clone(), flight), miss)
-            }
-            (None, _) => miss(reply),
-        };
-        (Ticket { flight: id, reader }, admission)
-    }
-}
-
-fn miss(reply: FillReply) -> Admission {
-    Admission::Refused(Delivery::fill(reply, Fill::Miss))
-}
-
-/// By database and then by key, so that a borrowed key finds its flight.
-struct Table<F>(HashMap<u32, HashMap<Bytes, Box<Entry<F>>>>);
-
-struct Entry<F> {
-    flight: F,
-    waker: Waker,
-}
-
-impl<F> Entry<F> {
-    fn wake_if(&self, needs_step: impl FnOnce(&F) -> bool) {
-        if needs_step(&self.flight) {
-            self.waker.wake_by_ref();
-        }
-    }
-}
-
-impl<F> Table<F> {
-    fn new() -> Self {
-        Self(HashMap::default())
-    }
-
-    fn len(&self) -> usize {
-        self.0.values().map(HashMap::len).sum()
-    }
-
-    #[inline]
-    fn get(&mut self, db: u32, key: &[u8]) -> Option<&mut Entry<F>> {
-        self.0.get_mut(&db)?.get_mut(key).map(Box::as_mut)
-    }
-
-    fn entries(&mut self) -> impl Iterator<Item = &mut Entry<F>> {
-        self.0.values_mut().flat_map(HashMap::values_mut).map(Box::as_mut)
-    }
-
-    fn start(&mut self, id: FlightId, flight: F) -> Admission {
-        let entry = Box::new(Entry { flight, waker: Waker::noop().clone() });
-        self.0.entry(id.db).or_default().insert(id.key.clone(), entry);
-        Admission::Started(id)
-    }
-
-    fn step(&mut self, id: &FlightId, waker: &Waker, step: impl FnOnce(&mut F) -> Progress) -> Progress {
-        let Some(entry) = self.get(id.db, &id.key) else { return Progress::Ended };
+        let Some(entry) = self.get(id.0, &id.1) else { return Progress::Ended };
         entry.waker.clone_from(waker);
-        let progress = step(&mut entry.flight);
+        let progress = match &mut entry.flight {
+            Flight::Load(flight) => flight.step(event, cx),
+            Flight::Fill(flight) => flight.step(event, cx),
+        };
         if progress == Progress::Ended {
-            self.remove(id);
+            self.abandon(id);
         }
         progress
     }
 
-    fn remove(&mut self, id: &FlightId) -> Option<F> {
-        Some(self.0.get_mut(&id.db)?.remove(&id.key)?.flight)
+    /// Takes out a flight that can no longer be driven. Dropping the result fails its readers.
+    pub fn abandon(&mut self, id: &FlightId) -> impl Sized + use<> {
+        self.shelves.get_mut(&id.0).and_then(|shelf| shelf.remove(&id.1))
+    }
+
+    /// Adds a flight, or gives the answer for a reader who cannot have one. That costs the origin and Redis nothing.
+    fn start(
+        &mut self,
+        rule: &Arc<Rule>,
+        key: &[u8],
+        demand: Demand,
+        now: Instant,
+    ) -> Result<Admission, Answer> {
+        let id = FlightId(shelf(rule), Bytes::copy_from_slice(key));
+        let key = rule.key(id.1.clone());
+        let flight = match rule.builds() {
+            Some(_) if self.stopped || self.count(true) >= self.capacity.fills => {
+                rule.metrics.duplicate_build(DuplicateCause::Unrecorded);
+                return Err(Answer::Nil(DuplicateCause::Unrecorded));
+            }
+            Some(builds) if demand == Demand::Read => {
+                Flight::Fill(Box::new(FillFlight::new(rule, builds, key)))
+            }
+            None if !self.stopped => {
+                let urgency =
+                    if let Demand::Refresh(_) = demand { Urgency::background() } else { Urgency::waiting() };
+                let room = rule.loader.as_ref().map(|loader| loader.reserve(&urgency)).transpose();
+                let room = room.map_err(|error| Answer::Failed(error.into()))?;
+                Flight::Load(Box::new(LoadFlight::new(rule, key, demand, (urgency, room), now)))
+            }
+            _ => return Err(Answer::Failed(Failure::Cancelled)),
+        };
+        self.shelves
+            .entry(id.0)
+            .or_default()
+            .insert(id.1.clone(), Entry { flight, waker: Waker::noop().clone() });
+        Ok(Admission::Started(id))
+    }
+
+    #[inline]
+    fn get(&mut self, shelf: Shelf, key: &[u8]) -> Option<&mut Entry> {
+        self.shelves.get_mut(&shelf)?.get_mut(key)
+    }
+
+    fn entries(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.shelves.values_mut().flat_map(HashMap::values_mut)
+    }
+
+    fn count(&self, client_filled: bool) -> usize {
+        self.shelves
+            .iter()
+            .filter(|(shelf, _)| shelf.1 == client_filled)
+            .map(|(_, flights)| flights.len())
+            .sum()
     }
 }

@@ -1,9 +1,11 @@
 //! The names of the proxy's own keys and messages in Redis. docs/format.md describes what they hold.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::stamp::Guard;
 use crate::resp::encode;
 use crate::topology::{slot_of, tag_for};
 
@@ -13,12 +15,10 @@ use crate::topology::{slot_of, tag_for};
 pub enum Side {
     /// The lease on a load, or the record of how the last load ended.
     Lease = b'l',
-    /// The mark that a key was written within `settle`.
+    /// The mark that a key was deleted within `settle`.
     Settle = b's',
-    /// The lease on a client's build.
-    Build = b'b',
-    /// The old value, while a client builds the new one.
-    Copy = b'k',
+    /// The record of a client-filled key's builds.
+    Fill = b'f',
 }
 
 impl From<Side> for char {
@@ -68,10 +68,33 @@ pub fn wake_channel(prefix: &str) -> String {
     [prefix, "wake"].concat()
 }
 
-/// The database and the key that a wake-up message names.
-pub fn parse_wake_up(message: &[u8]) -> Option<(u32, &[u8])> {
-    let colon = memchr::memchr(b':', message)?;
-    Some((str::from_utf8(&message[..colon]).ok()?.parse().ok()?, &message[colon + 1..]))
+/// The channel and the message that tell every proxy of a flush.
+pub fn flush_message(prefix: &str) -> (String, &'static str) {
+    (wake_channel(prefix), "flush")
+}
+
+/// What proxies tell each other.
+#[derive(Debug, PartialEq)]
+pub enum Message<'a> {
+    Wake { db: u32, key: &'a [u8] },
+    Doubt { guard: Guard, db: u32, key: &'a [u8] },
+    Flush,
+}
+
+impl<'a> Message<'a> {
+    pub fn parse(message: &'a [u8]) -> Option<Self> {
+        let mut parts = message.splitn(2, |&byte| byte == b':');
+        let words: Vec<&str> = str::from_utf8(parts.next()?).ok()?.split(' ').collect();
+        Some(match (&words[..], parts.next()) {
+            (["flush"], None) => Self::Flush,
+            ([db], Some(key)) => Self::Wake { db: db.parse().ok()?, key },
+            (["doubt", id, after, db], Some(key)) => {
+                let after = Duration::from_millis(after.parse::<u32>().ok()?.into());
+                Self::Doubt { guard: Guard { id: id.parse().ok()?, after }, db: db.parse().ok()?, key }
+            }
+            _ => return None,
+        })
+    }
 }
 
 /// One of the proxy's own keys, which hashes to `slot`. `purpose` is one of the letters of docs/format.md.
@@ -94,11 +117,11 @@ fn with_parts<T>(prefix: &str, slot: u16, purpose: char, key: &[u8], join: impl 
     join(&[prefix.as_bytes(), b"{", tag.as_bytes(), b"}", letter.as_bytes(), b":", key])
 }
 
-/// The key that a side key belongs to, if invalidating that key would remove the side key.
+/// The key that a side key belongs to, if the side key shows a load or a build that an invalidation must reach.
 pub fn side_key_owner<'a>(prefix: &str, side_key: &'a [u8]) -> Option<&'a [u8]> {
     let tagged = side_key.strip_prefix(prefix.as_bytes())?.strip_prefix(b"{")?;
     let [letter, b':', key @ ..] = &tagged[memchr::memchr(b'}', tagged)? + 1..] else { return None };
-    [Side::Lease, Side::Build, Side::Copy].iter().any(|side| *side as u8 == *letter).then_some(key)
+    [Side::Lease, Side::Fill].iter().any(|side| *side as u8 == *letter).then_some(key)
 }
 
 #[cfg(test)]
@@ -106,9 +129,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_side_key_leads_back_to_its_key_unless_it_outlives_an_invalidation() {
+    fn a_side_key_leads_back_to_its_key_unless_it_is_a_mark() {
         let key = Key::new("p:".into(), 0, "a}l:{b}".into());
-        for side in [Side::Lease, Side::Build, Side::Copy] {
+        for side in [Side::Lease, Side::Fill] {
             assert_eq!(side_key_owner("p:", &key.side(side)), Some(&key.name()[..]));
         }
         assert_eq!(side_key_owner("p:", &key.side(Side::Settle)), None);
@@ -118,7 +141,15 @@ mod tests {
     #[test]
     fn a_wake_up_message_names_the_database_and_the_key() {
         let (channel, message) = Key::new("p:".into(), 12, "a:1".into()).wake_up();
-        assert_eq!((&*channel, parse_wake_up(&message)), ("p:wake", Some((12, &b"a:1"[..]))));
-        assert_eq!(parse_wake_up(b"check"), None);
+        assert_eq!(
+            (&*channel, Message::parse(&message)),
+            ("p:wake", Some(Message::Wake { db: 12, key: b"a:1" }))
+        );
+        let guard = Guard { id: 7, after: Duration::from_millis(500) };
+        assert_eq!(
+            Message::parse(b"doubt 7 500 0:a b:1"),
+            Some(Message::Doubt { guard, db: 0, key: b"a b:1" })
+        );
+        assert_eq!(Message::parse(b"check"), None);
     }
 }

@@ -82,14 +82,13 @@ fn has_spellings(rule: &Rule) -> bool {
 }
 
 /// Whether [`listings`] has any call for the key.
-#[allow(dead_code, reason = "writes do not list their keys yet")]
+#[inline]
 pub fn is_listed(rule: &Rule, key: &[u8]) -> bool {
-    has_index(rule) || List::all_for(rule, key).next().is_some()
+    !rule.config.invalidate.is_empty() && (has_index(rule) || List::all_for(rule, key).next().is_some())
 }
 
 /// The calls that list a key which a client has written. `stay` is its TTL, if it has one. They never shorten a listing,
 /// so they may reach Redis in any order.
-#[allow(dead_code, reason = "writes do not list their keys yet")]
 pub fn listings(rule: &Rule, key: &Key, stay: Option<Duration>) -> Vec<Call> {
     List::all_for(rule, key.name()).map(|list| list.add(key, stay.unwrap_or(FOREVER), None)).collect()
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::call::{Content, time_left};
-use super::fill::UNFILLED_FOR;
+use super::fill::record::build_age;
+use super::host::send;
 use super::keys::{Key, Side};
 use super::load::FAILURE_MEMORY;
-use super::store;
 use crate::topology::Topology;
 use crate::upstream::CallError;
 
@@ -24,10 +24,8 @@ pub enum Record {
     Kept {
         size: usize,
     },
-    /// A client has been handed the build.
-    Building,
-    /// That client wrote nothing in time.
-    NotBuilt,
+    /// A client was handed the build so long ago, and has not written the key.
+    Building(Duration),
 }
 
 /// Each part comes with the time that it has left.
@@ -35,26 +33,23 @@ pub enum Record {
 pub struct SideRecords {
     pub record: Option<(Record, Duration)>,
     pub settling: Option<Duration>,
-    /// The size of the old value that is served while a client builds the next.
-    pub copy: Option<(usize, Duration)>,
 }
 
 pub async fn side_records(topology: &Topology, db: u32, key: &[u8]) -> Result<SideRecords, CallError> {
     let key = Key::new(topology.config().key_prefix.as_str().into(), db, key.to_vec().into());
     let read = async |side| {
         Ok::<_, CallError>(
-            match Content::read(store::send(topology, &Content::call(&key, &key.side(side))).await)? {
+            match Content::read(send(topology, &Content::call(&key, &key.side(side))).await)? {
                 Content::Value { value, pttl } => Some((value, time_left(pttl).unwrap_or_default())),
                 Content::Missing | Content::Foreign => None,
             },
         )
     };
-    let records = [read(Side::Lease).await?, read(Side::Build).await?];
-    Ok(SideRecords {
-        record: records.into_iter().flatten().find_map(|(record, left)| parse(&record, left)),
-        settling: read(Side::Settle).await?.map(|(_, left)| left),
-        copy: read(Side::Copy).await?.map(|(value, left)| (value.len(), left)),
-    })
+    let load = read(Side::Lease).await?.and_then(|(record, left)| parse(&record, left));
+    let build = read(Side::Fill)
+        .await?
+        .and_then(|(record, left)| Some((Record::Building(build_age(&record, left)?), left)));
+    Ok(SideRecords { record: load.or(build), settling: read(Side::Settle).await?.map(|(_, left)| left) })
 }
 
 fn parse(record: &[u8], left: Duration) -> Option<(Record, Duration)> {
@@ -67,8 +62,6 @@ fn parse(record: &[u8], left: Duration) -> Option<(Record, Duration)> {
             let age = FAILURE_MEMORY.saturating_sub(left);
             Record::Failed { count: count.parse().ok()?, cause: cause.into(), age }
         }
-        (b'B', _) if left > UNFILLED_FOR => return Some((Record::Building, left - UNFILLED_FOR)),
-        (b'B', _) => Record::NotBuilt,
         _ => return None,
     };
     Some((record, left))

@@ -6,9 +6,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::build_history::BuildHistory;
+use super::fill::builds::Builds;
+use super::fill::record::{Operation, Status, Update};
 use super::keys::Key;
+use super::load::pace::Pace;
 use super::loaded_values::LoadedValues;
+use super::marks::Marks;
+use super::stamp::Guard;
 use crate::config::{self, Config, FilledBy, Matcher, Policy};
 use crate::origin::{Loader, Origin, SetupError};
 use crate::telemetry::{Metrics, RuleMetrics};
@@ -26,7 +30,9 @@ pub struct Rule {
     pub loader: Option<Loader>,
     pub metrics: Arc<RuleMetrics>,
     /// `None` if a loader does.
-    builds: Option<Arc<BuildHistory>>,
+    builds: Option<Arc<Builds>>,
+    pace: Pace,
+    marks: Marks,
     loaded_values: LoadedValues,
     /// In milliseconds, or 0 for none.
     life_limit: AtomicU64,
@@ -44,6 +50,24 @@ impl Rule {
     #[inline]
     pub fn is_client_filled(&self) -> bool {
         self.builds.is_some()
+    }
+
+    /// Whether a read must ask for a value's PTTL to tell its age.
+    #[inline]
+    pub fn needs_pttl(&self) -> bool {
+        !self.is_client_filled() && self.policy().needs_pttl()
+    }
+
+    /// Whether a value that the application stores with this TTL counts as expired from the start.
+    #[inline]
+    pub fn is_stale_at_once(&self, ttl: impl FnOnce() -> Option<Duration>) -> bool {
+        let stale_for = self.policy().pttl_with(Duration::ZERO);
+        self.needs_pttl() && ttl().is_some_and(|ttl| ttl.as_millis() as i64 <= stale_for)
+    }
+
+    /// Whether a key seems to hold a session or a lock, which must not vanish early and so is never doubted or refreshed.
+    pub fn is_precious(&self, key: &[u8]) -> bool {
+        self.is_client_filled() && config::names_session_or_lock(&self.config.pattern, key)
     }
 
     /// How long a load usually takes. Zero before the first.
@@ -83,8 +107,29 @@ impl Rule {
         Key::new(self.key_prefix.clone(), self.config.db, name)
     }
 
-    pub(super) fn builds(&self) -> Option<&Arc<BuildHistory>> {
+    #[inline]
+    pub fn builds(&self) -> Option<&Arc<Builds>> {
         self.builds.as_ref()
+    }
+
+    pub(super) fn pace(&self) -> &Pace {
+        &self.pace
+    }
+
+    pub(super) fn marks(&self) -> &Marks {
+        &self.marks
+    }
+
+    /// An operation on the record of one of the rule's keys.
+    pub(super) fn update(&self, operation: Operation, random: u64) -> Update {
+        let fill_timeout = self.builds.as_ref().map_or(Duration::ZERO, |builds| builds.fill_timeout);
+        Update::new(operation, (fill_timeout, self.policy().settle), random)
+    }
+
+    /// Counts what such an operation found, and gives the guard that the key needs.
+    pub(super) fn note_status(&self, status: &Status) -> Option<Guard> {
+        self.metrics.doubted_values.inc_by(status.doubted.into());
+        status.guard
     }
 
     /// The time within which the rule's loader answers or fails.
@@ -94,20 +139,6 @@ impl Rule {
 
     pub(super) fn lease_ttl(&self) -> Duration {
         self.lease_ttl
-    }
-
-    pub(super) fn count_waiter(&self) -> Waiting {
-        self.metrics.waiters.inc();
-        Waiting(self.metrics.clone())
-    }
-}
-
-/// Counts a reader among its rule's waiters until it is dropped.
-pub struct Waiting(Arc<RuleMetrics>);
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.0.waiters.dec();
     }
 }
 
@@ -159,13 +190,15 @@ impl Rules {
             let source = rule.origin().and_then(|origin| origins.get(origin)).zip(rule.request());
             let limits = rule.origin().map(|origin| &config.origins[origin]);
             let rule_metrics = metrics.rule(&rule.name);
-            let builds = self.build_history(rule, &rule_metrics);
+            let builds = self.builds(rule, &rule_metrics);
             rule_metrics.set_client_filled(builds.is_some());
             Arc::new(Rule {
                 config: rule.clone(),
                 loader: source.map(|(origin, request)| Loader::new(origin.clone(), rule, request, metrics)),
                 metrics: rule_metrics,
                 builds,
+                pace: Pace::default(),
+                marks: Marks::default(),
                 loaded_values: LoadedValues::default(),
                 life_limit: AtomicU64::new(0),
                 longest_load: limits.map_or(Duration::ZERO, |origin| origin.queue_timeout + origin.timeout),
@@ -178,11 +211,11 @@ impl Rules {
     }
 
     /// A reload keeps what was learned of a rule's builds, unless it changes their time-out.
-    fn build_history(&self, rule: &config::Rule, metrics: &Arc<RuleMetrics>) -> Option<Arc<BuildHistory>> {
+    fn builds(&self, rule: &config::Rule, metrics: &Arc<RuleMetrics>) -> Option<Arc<Builds>> {
         let FilledBy::Client { fill_timeout } = rule.filled_by else { return None };
         let old = self.iter().find(|old| old.config.name == rule.name).and_then(|old| old.builds.clone());
-        let new = || Arc::new(BuildHistory::new(rule.name.clone(), fill_timeout, metrics.clone()));
-        Some(old.filter(|old| old.fill_timeout() == fill_timeout).unwrap_or_else(new))
+        let new = || Arc::new(Builds::new(rule.name.clone(), fill_timeout, metrics.clone()));
+        Some(old.filter(|old| old.fill_timeout == fill_timeout).unwrap_or_else(new))
     }
 
     #[inline]

@@ -10,9 +10,10 @@ use bb8_redis::redis::{Arg, Value};
 use parking_lot::Mutex;
 
 use super::action::{Action, Context, Event, FetchResult, Progress, RequestId};
-use super::answer::{Answer, Fill, FillReply, LoadReply};
+use super::answer::{Answer, Patience, Reader, Reply};
 use super::call::{Call, CallResult};
-use super::flights::{Admission, Capacity, FlightId, Flights, Ticket};
+use super::flights::{Admission, Capacity, FlightId, Flights};
+use super::load::Demand;
 use super::rules::{Rule, Rules};
 use crate::config::Config;
 use crate::telemetry::Metrics;
@@ -21,10 +22,10 @@ use crate::upstream::CallError;
 pub const KEY: &[u8] = b"item:1";
 
 /// All that one reader has been told.
-pub struct Told<T>(Arc<Mutex<Vec<T>>>);
+pub struct Told(Arc<Mutex<Vec<Answer>>>);
 
-impl<T: Clone> Told<T> {
-    pub fn so_far(&self) -> Vec<T> {
+impl Told {
+    pub fn so_far(&self) -> Vec<Answer> {
         self.0.lock().clone()
     }
 }
@@ -39,6 +40,7 @@ pub struct Bench {
     pub flight: Option<FlightId>,
     timer: Option<Instant>,
     random: fastrand::Rng,
+    last_request: RequestId,
 }
 
 impl Bench {
@@ -60,29 +62,32 @@ impl Bench {
             flight: None,
             timer: None,
             random: fastrand::Rng::with_seed(1),
+            last_request: RequestId::default(),
         }
     }
 
-    pub fn read(&mut self) -> Told<Answer> {
+    pub fn read(&mut self) -> Told {
+        self.read_with(Patience::Full)
+    }
+
+    pub fn read_with(&mut self, patience: Patience) -> Told {
         let told = Arc::<Mutex<Vec<Answer>>>::default();
         let log = told.clone();
-        let reply = LoadReply::new(move |answer| log.lock().push(answer));
-        let admission = self.flights.read(&self.rule, KEY, reply, self.now);
+        let reply = Reply::new(move |answer| log.lock().push(answer));
+        let admission = self.flights.join(
+            &self.rule,
+            KEY,
+            Demand::Read,
+            (Reader { patience, ..Reader::alone(0, self.now) }, reply),
+            self.now,
+        );
         self.admit(admission);
         Told(told)
     }
 
     pub fn refresh(&mut self) {
-        let admission = self.flights.refresh(&self.rule, KEY, Duration::ZERO);
+        let admission = self.flights.refresh(&self.rule, KEY, Duration::ZERO, self.now);
         self.admit(admission);
-    }
-
-    pub fn await_fill(&mut self) -> (Told<Fill>, Ticket) {
-        self.join_fill(Flights::await_fill)
-    }
-
-    pub fn claim_refresh(&mut self) -> (Told<Fill>, Ticket) {
-        self.join_fill(Flights::claim_refresh)
     }
 
     /// The arguments of the oldest unanswered call, after the script's digest.
@@ -129,18 +134,6 @@ impl Bench {
         self.step(None);
     }
 
-    fn join_fill(
-        &mut self,
-        join: impl FnOnce(&mut Flights, &Arc<Rule>, &[u8], FillReply, Instant) -> (Ticket, Admission),
-    ) -> (Told<Fill>, Ticket) {
-        let told = Arc::<Mutex<Vec<Fill>>>::default();
-        let log = told.clone();
-        let reply = FillReply::new(move |fill| log.lock().push(fill));
-        let (ticket, admission) = join(&mut self.flights, &self.rule, KEY, reply, self.now);
-        self.admit(admission);
-        (Told(told), ticket)
-    }
-
     fn admit(&mut self, admission: Admission) {
         match admission {
             Admission::Started(id) => self.flight = Some(id),
@@ -152,8 +145,13 @@ impl Bench {
 
     fn step(&mut self, event: Option<Event>) {
         let (Some(id), mut actions) = (&self.flight, Vec::new()) else { return };
-        let mut cx =
-            Context { now: self.now, epoch_millis: 0, random: &mut self.random, actions: &mut actions };
+        let mut cx = Context {
+            now: self.now,
+            epoch_millis: 0,
+            random: &mut self.random,
+            last_request: &mut self.last_request,
+            actions: &mut actions,
+        };
         match self.flights.step(id, event, Waker::noop(), &mut cx) {
             Progress::Pending(time) => self.timer = time,
             Progress::Ended => (self.flight, self.timer) = (None, None),
@@ -163,6 +161,7 @@ impl Bench {
                 Action::Call(id, call) => self.calls.push_back((id, call)),
                 Action::Fetch(id, ..) => self.fetches.push_back(id),
                 Action::Cancel(id) => self.fetches.retain(|fetch| *fetch != id),
+                Action::Send(_) | Action::Guard(..) => {}
                 Action::Answer(delivery) => delivery.send(),
             }
         }

@@ -1,4 +1,4 @@
-//! Listens for the messages by which the end of a lease wakes the other proxies' waiters.
+//! Listens for the messages by which proxies wake each other's waiters and tell of doubts and flushes.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tracing::{debug, warn};
 
-use super::driver::Driver;
-use super::keys::{parse_wake_up, wake_channel};
+use super::jobs::Jobs;
+use super::keys::wake_channel;
 use crate::topology::Topology;
 use crate::upstream::{CallError, Node, Subscription};
 
@@ -17,7 +17,7 @@ const RETRY: Duration = Duration::from_millis(250);
 const RETRY_IF_DENIED: Duration = Duration::from_secs(10);
 
 /// A Cluster passes each message to all its nodes, so one subscription is enough.
-pub async fn listen(topology: Arc<Topology>, driver: Arc<Driver>) {
+pub async fn listen(topology: Arc<Topology>, jobs: Arc<Jobs>) {
     let (mut maps, channel) = (topology.watch(), wake_channel(&topology.config().key_prefix));
     loop {
         let Some(node) = maps.borrow_and_update().default_node().cloned() else {
@@ -28,7 +28,7 @@ pub async fn listen(topology: Arc<Topology>, driver: Arc<Driver>) {
             let _ = maps.wait_for(|map| map.default_node().is_none_or(|new| new.id() != node.id())).await;
         };
         let Err(error) = tokio::select! {
-            result = relay(&node, &channel, &driver) => result,
+            result = relay(&node, &channel, &jobs) => result,
             () = replaced => continue,
         };
         if error.is_denial() {
@@ -41,11 +41,9 @@ pub async fn listen(topology: Arc<Topology>, driver: Arc<Driver>) {
     }
 }
 
-async fn relay(node: &Arc<Node>, channel: &str, driver: &Driver) -> Result<Infallible, CallError> {
+async fn relay(node: &Arc<Node>, channel: &str, jobs: &Jobs) -> Result<Infallible, CallError> {
     let mut subscription = Subscription::open(node, &[channel]).await?;
     loop {
-        if let Some((db, key)) = parse_wake_up(&subscription.next().await?) {
-            driver.table(key).wake(db, key);
-        }
+        jobs.hear(&subscription.next().await?);
     }
 }

@@ -1,153 +1,161 @@
-//! What Redis is told when a key that matches a rule is written.
+//! What Redis is told before and after a write of a key under a rule. Nothing here sends anything.
 //!
-//! For a rule with a loader, a revocation goes before the write, so that no load under way is stored and absence is
-//! forgotten. For a rule that the client fills, the end of the build follows the write.
+//! All that can be done before the write is, since it then travels with the write and costs no round trip. Most writes
+//! need nothing afterwards.
 
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bb8_redis::redis;
-use bytes::Bytes;
-use futures_util::future::{join_all, try_join_all};
-use tracing::warn;
 
-use super::call::{Call, millis, store_failure};
-use super::fill::EndBuild;
+use super::call::{Call, millis, token};
 use super::keys::{Key, Side, encode_side_key};
+use super::listing::is_listed;
+use super::marks::mark_life;
 use super::rules::Rule;
-use super::store;
+use crate::command::Effect;
 use crate::resp::encode;
-use crate::telemetry::StoreFailure;
-use crate::topology::{Topology, slot_of};
-use crate::upstream::{CallError, Purpose};
+use crate::topology::slot_of;
+use crate::upstream::Purpose;
 
-/// Keys whose commands exist at one time: enough to fill a pipeline, too few to hold Redis up or to take much memory.
-pub const BATCH: usize = 256;
-/// For more keys than this, asking first whether any is being built costs less than a script for each.
-const MOST_UNCHECKED: usize = 4;
+/// What goes before a write, in this order.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Before {
+    /// A mark that lives so long, by which a load or a build learns that its data may be old.
+    pub mark: Option<Duration>,
+    /// The deletion of the key's lease, so that no load under way is stored and absence is forgotten.
+    pub revokes: bool,
+    /// The question whether the key has a record of builds. It may be left out, at the price of a follow-up.
+    pub checks: bool,
+}
 
-/// Appends the commands that revoke the lease on a key, and says how many they are. They must reach Redis before the
-/// write does.
-pub fn revocation(prefix: &str, rule: &Rule, key: &[u8], out: &mut Vec<u8>) -> u32 {
+/// What came of that.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Seen {
+    NoRecord,
+    Record,
+    NotAsked,
+    /// Redis refused some of it.
+    Refused,
+}
+
+/// What the proxy's own user does once the write has run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct After {
+    pub effect: Effect,
+    /// Make up for what was refused. That never deletes the key itself, which the client may have written again.
+    pub repeats_before: bool,
+    /// Update the key's record of builds, which also wakes its readers.
+    pub updates_record: bool,
+    /// Hold the key to its rule's limit on life, and list it for the change log.
+    pub lists: bool,
+    /// The client's acknowledgement waits for all this.
+    pub withholds: bool,
+    /// The request before the write was a delete of its key.
+    pub follows_delete: bool,
+}
+
+#[inline]
+pub fn before(rule: &Rule, key: &[u8], effect: Effect) -> Before {
+    let (policy, deletes) = (rule.policy(), effect == Effect::Delete);
     if rule.is_client_filled() {
-        return 0;
+        let ignored = deletes && rule.is_precious(key);
+        let mark = (deletes && !ignored).then(|| mark_life(policy.settle));
+        return Before { mark, revokes: false, checks: !ignored };
     }
-    let (slot, settle) = (slot_of(key), rule.policy().settle);
-    // The mark comes first, so that a lease taken straight after the DEL sees it.
-    if !settle.is_zero() {
-        out.extend_from_slice(b"*5\r\n$3\r\nSET\r\n");
-        encode_side_key(out, prefix, slot, Side::Settle, key);
-        out.extend_from_slice(b"$0\r\n\r\n$2\r\nPX\r\n");
-        encode::bulk(out, itoa::Buffer::new().format(millis(settle)).as_bytes());
+    // A `settle` that the file sets stands for a lagging replica, which any write is ahead of.
+    let settles = deletes || (policy.settle_follows_commits && effect != Effect::Touch);
+    let mark = Some(policy.settle).filter(|settle| settles && !settle.is_zero());
+    Before { mark, revokes: effect != Effect::Touch, checks: false }
+}
+
+/// `effect` is what the write did, judging by its reply.
+#[inline]
+pub fn after(rule: &Rule, key: &[u8], effect: Effect, seen: Seen) -> Option<After> {
+    let (before, deletes) = (before(rule, key, effect), effect == Effect::Delete);
+    let repeats_before = seen == Seen::Refused && before.is_required();
+    let updates_record = before.checks && seen != Seen::NoRecord;
+    let lists = !deletes && (rule.life_limit().is_some() || is_listed(rule, key));
+    let withholds = repeats_before || lists || deletes || seen == Seen::Record;
+    let after = After { effect, repeats_before, updates_record, lists, withholds, follows_delete: false };
+    (repeats_before || updates_record || lists).then_some(after)
+}
+
+impl Before {
+    /// Whether the write must wait for the proxy's own user, if this cannot travel with it.
+    #[inline]
+    pub fn is_required(self) -> bool {
+        self.mark.is_some() || self.revokes
     }
-    out.extend_from_slice(b"*2\r\n$3\r\nDEL\r\n");
-    encode_side_key(out, prefix, slot, Side::Lease, key);
-    1 + u32::from(!settle.is_zero())
+
+    /// Gives each of its commands, with the key whose side key that names. The question is not among them.
+    #[inline]
+    pub fn commands(
+        self,
+        rule: &Rule,
+        key: &[u8],
+        (now, random): (Instant, u64),
+        mut send: impl FnMut(&[u8], Command),
+    ) {
+        if let Some(life) = self.mark {
+            rule.marks()
+                .add(key, now, life)
+                .iter()
+                .for_each(|oldest| send(oldest, Command::Delete(Side::Settle)));
+            // The mark comes first, so that a lease taken straight after the revocation sees it.
+            send(key, Command::Mark { token: token(random), life });
+        }
+        if self.revokes {
+            send(key, Command::Delete(Side::Lease));
+        }
+    }
 }
 
-/// Whose write it is.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Writer {
-    /// A client's, which goes ahead although Redis takes no writes from the proxy: Redis will judge it by itself, and a
-    /// proxy that cannot write holds no leases.
-    Client,
-    /// The proxy's own deletion, which has failed if any part of it has.
-    Proxy,
+/// A command on a side key.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Command {
+    /// The token tells one delete of a key from the next.
+    Mark {
+        token: u64,
+        life: Duration,
+    },
+    Delete(Side),
 }
 
-/// At most [`BATCH`] written keys, and the proxy's own commands for them.
-pub struct Batch<'a> {
-    topology: &'a Topology,
-    writer: Writer,
-    keys: Vec<(&'a Arc<Rule>, Key)>,
-}
-
-impl<'a> Batch<'a> {
-    pub fn new(topology: &'a Topology, writer: Writer, written: &'a [(Arc<Rule>, Bytes)]) -> Self {
-        Self {
-            topology,
-            writer,
-            keys: written.iter().map(|(rule, key)| (rule, rule.key(key.clone()))).collect(),
+impl Command {
+    /// As it goes on a client's connection.
+    #[inline]
+    pub fn encode(self, prefix: &str, key: &[u8], out: &mut Vec<u8>) {
+        match self {
+            Self::Mark { token, life } => {
+                out.extend_from_slice(b"*5\r\n$3\r\nSET\r\n");
+                encode_side_key(out, prefix, slot_of(key), Side::Settle, key);
+                encode::bulk(out, itoa::Buffer::new().format(token).as_bytes());
+                encode::bulk(out, b"PX");
+                encode::bulk(out, itoa::Buffer::new().format(millis(life)).as_bytes());
+            }
+            Self::Delete(side) => {
+                out.extend_from_slice(b"*2\r\n$3\r\nDEL\r\n");
+                encode_side_key(out, prefix, slot_of(key), side, key);
+            }
         }
     }
 
-    /// The same as [`revocation`], for the keys whose rules have a loader.
-    pub async fn revoke(&self) -> Result<(), CallError> {
-        let loaded = || self.keys.iter().filter(|(rule, _)| !rule.is_client_filled());
-        let marks = loaded().filter(|(rule, _)| !rule.policy().settle.is_zero()).map(|(rule, key)| {
-            let mut command = redis::cmd("SET");
-            command.arg(key.side(Side::Settle)).arg("").arg("PX").arg(millis(rule.policy().settle));
-            Call::plain(self.purpose(), key, command)
-        });
-        self.send_all(marks.collect()).await?;
-        self.send_all(self.deletions(loaded().map(|(_, key)| (key, key.side(Side::Lease))))).await
-    }
-
-    pub async fn delete(&self) -> Result<(), CallError> {
-        self.send_all(self.deletions(self.keys.iter().map(|(_, key)| (key, key.name().to_vec())))).await
-    }
-
-    /// For the keys whose rules the client fills.
-    pub async fn end_builds(&self) -> Result<(), CallError> {
-        let filled = self.keys.iter().filter(|(rule, _)| rule.is_client_filled());
-        if self.keys.len() > MOST_UNCHECKED && self.has_no_builds().await {
-            return Ok(());
-        }
-        let end = async |(rule, key): &(&Arc<Rule>, Key)| {
-            self.judge(store::complete(self.topology, key, EndBuild::new(Arc::clone(rule))).await)
+    /// As the proxy's own user sends it.
+    pub(super) fn call(self, purpose: Purpose, key: &Key) -> Call {
+        let command = match self {
+            Self::Mark { token, life } => {
+                redis::cmd("SET").arg(key.side(Side::Settle)).arg(token).arg("PX").arg(millis(life)).take()
+            }
+            Self::Delete(side) => redis::cmd("DEL").arg(key.side(side)).take(),
         };
-        // One key's failure must not leave the readers of the others waiting.
-        join_all(filled.map(end).collect::<Vec<_>>()).await.into_iter().collect()
+        Call::plain(purpose, key, command)
     }
+}
 
-    /// Whether one command has shown that ending the builds would change nothing, as when a whole cache is cleared.
-    async fn has_no_builds(&self) -> bool {
-        let Some((_, first)) = self.keys.first() else { return true };
-        // A short-lived value is marked when it is written, so that it is not rebuilt without pause.
-        let plain = |(rule, key): &(&Arc<Rule>, Key)| !rule.policy().refresh_ahead && key.db() == first.db();
-        if self.topology.map().is_cluster() || !self.keys.iter().all(plain) {
-            return false;
-        }
-        let mut command = redis::cmd("EXISTS");
-        for (_, key) in &self.keys {
-            command.arg(key.side(Side::Build)).arg(key.side(Side::Copy));
-        }
-        matches!(store::send(self.topology, &Call::plain(self.purpose(), first, command)).await, Ok(0))
-    }
-
-    fn deletions<'k>(&self, names: impl Iterator<Item = (&'k Key, Vec<u8>)>) -> Vec<Call> {
-        // One key at a time works in a Cluster even while a slot migrates.
-        let together = !self.topology.map().is_cluster();
-        let mut calls: Vec<Call> = Vec::new();
-        for (key, name) in names {
-            match calls.iter_mut().filter(|_| together).find(|call| call.db == key.db()) {
-                Some(call) => drop(call.command.arg(name)),
-                None => calls.push(Call::plain(self.purpose(), key, redis::cmd("DEL").arg(name).take())),
-            }
-        }
-        calls
-    }
-
-    async fn send_all(&self, calls: Vec<Call>) -> Result<(), CallError> {
-        let send = |call: Call| async move { self.judge(store::send(self.topology, &call).await) };
-        try_join_all(calls.into_iter().map(send)).await.map(drop)
-    }
-
-    /// A client's write must not queue behind the clearing of a whole rule.
-    fn purpose(&self) -> Purpose {
-        if self.writer == Writer::Client { Purpose::Revocation } else { Purpose::Scan }
-    }
-
-    fn judge(&self, result: Result<(), CallError>) -> Result<(), CallError> {
-        let Err(error) = result else { return Ok(()) };
-        match (self.writer, store_failure(&error)) {
-            (Writer::Client, Some(StoreFailure::Denied)) => {
-                warn!("writes cannot stop other proxies' loads; check the ACL of redis.username: {error}");
-                Ok(())
-            }
-            (Writer::Client, Some(_)) => Ok(()),
-            // A full Redis refuses the settle mark but still deletes, and the old value must go.
-            (Writer::Proxy, Some(StoreFailure::Full)) => Ok(()),
-            _ => Err(error),
-        }
-    }
+/// Appends the question whether any of these keys has a record of builds.
+#[inline]
+pub fn encode_check<'a>(prefix: &str, keys: impl Iterator<Item = &'a [u8]> + Clone, out: &mut Vec<u8>) {
+    encode::header(out, b'*', 1 + keys.clone().count());
+    encode::bulk(out, b"EXISTS");
+    keys.for_each(|key| encode_side_key(out, prefix, slot_of(key), Side::Fill, key));
 }

@@ -4,8 +4,6 @@
 pub enum Kind {
     /// Reads or writes keys, answers at once, and neither uses nor changes the state of its connection.
     Data,
-    Get,
-    Mget,
     /// May wait without end. A command that is not known is taken for one.
     Blocking,
     /// Known, and none of the others.
@@ -55,8 +53,6 @@ pub(super) const SHORT_REPLY: &[&str] = &[
 ];
 
 pub(super) const SPECIAL: &[(&str, Kind)] = &[
-    ("get", Kind::Get),
-    ("mget", Kind::Mget),
     ("ping", Kind::Other),
     ("migrate", Kind::Other),
     ("flushdb", Kind::Sweeping),

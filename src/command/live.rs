@@ -28,7 +28,9 @@ impl Table {
         let plain =
             !["admin", "noscript", "pubsub"].into_iter().any(has) && (has("write") || has("readonly"));
         // A module's command may block without declaring it, and Redis 6 flags no command as a module's.
-        let kind = if has("blocking") || has("module") || name.contains('.') {
+        // Those for JSON never block.
+        let of_module = (has("module") || name.contains('.')) && !name.starts_with("json.");
+        let kind = if has("blocking") || of_module {
             Kind::Blocking
         } else if plain && !specs.is_empty() && entry.len() > 8 && (!name.contains('|') || self.knows(&name))
         {

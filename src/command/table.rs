@@ -1,7 +1,10 @@
 //! Commands by name.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
+use super::effect::{Effect, Read, Write};
 use super::keys::{Begin, Extent, KeySpec};
 use super::kind::{Kind, SHORT_REPLY, SPECIAL};
 use crate::resp::Request;
@@ -16,6 +19,9 @@ pub struct Command {
     pub kind: Kind,
     /// Whether any key may be written.
     pub writes: bool,
+    /// It is there if a rule protects this command.
+    pub read: Option<Read>,
+    write: Write,
     short_reply: bool,
     arity: i64,
     pub(super) specs: Vec<KeySpec>,
@@ -31,15 +37,45 @@ impl Command {
         let kind = SPECIAL.iter().find(|special| special.0 == name).map_or(kind, |special| special.1);
         let writes = specs.iter().any(|spec| spec.writes);
         let short_reply = SHORT_REPLY.contains(&name);
-        Self { name: name.to_owned(), kind, writes, short_reply, arity, specs, children: HashMap::default() }
+        let (read, write) = (Read::of(name), Write::of(name));
+        Self {
+            name: name.to_owned(),
+            kind,
+            writes,
+            read,
+            write,
+            short_reply,
+            arity,
+            specs,
+            children: HashMap::default(),
+        }
     }
 
     pub fn keys<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a [u8]> {
         self.keys_of(request, false)
     }
 
-    pub fn written_keys<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a [u8]> {
-        self.keys_of(request, true)
+    /// The keys that a request writes, each with what it does to that. `now` is in epoch milliseconds.
+    #[inline]
+    pub fn effects<'a>(&'a self, request: &'a Request, now: i64) -> impl Iterator<Item = (&'a [u8], Effect)> {
+        let (effect, renames) = (self.write.effect(request, now), self.name == "rename");
+        let effect_at = move |index| if renames && index == 0 { Effect::Delete } else { effect };
+        self.keys_of(request, true).enumerate().map(move |(index, key)| (key, effect_at(index)))
+    }
+
+    /// Whether it stores a value, or a part of one.
+    pub fn stores(&self) -> bool {
+        self.write.stores()
+    }
+
+    /// The TTL that a request gives its key, if it states one.
+    pub fn ttl(&self, request: &Request, now: i64) -> Option<Duration> {
+        self.write.ttl(request, now)
+    }
+
+    /// Whether it removes or exchanges all the keys of a database.
+    pub fn flushes(&self) -> bool {
+        ["flushdb", "flushall", "swapdb"].contains(&self.name.as_str())
     }
 
     #[inline]

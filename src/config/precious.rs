@@ -9,7 +9,6 @@ const WORDS: [&str; 7] = ["session", "sessions", "sessionid", "sess", "lock", "l
 ///
 /// A wide pattern such as `app:<rest:rest>` takes in `app:session:1` by accident. Whoever writes
 /// `conference:session:<id>` means a cache.
-#[allow(dead_code)]
 pub fn names_session_or_lock(pattern: &Pattern, key: &[u8]) -> bool {
     session_or_lock_words(key).any(|word| {
         !pattern.literals().iter().any(|literal| session_or_lock_words(literal).any(|other| other == word))

@@ -72,11 +72,11 @@ impl Session {
     }
 
     /// Notes that one of the client's own connections has opened.
-    pub fn connected(&mut self) {
+    pub fn connected(&mut self, cx: &mut Context) {
         if let Phase::Opening(opening) = &mut self.phase
             && let Some(router) = opening.take_router()
         {
-            self.phase = Phase::Serving(Box::new(Exchange::new(router, opening.needs_password())));
+            self.phase = Phase::Serving(Box::new(Exchange::new(router, opening.peer(), cx)));
         }
     }
 
@@ -84,7 +84,7 @@ impl Session {
     pub fn lost(&mut self, connection: ConnectionId, loss: &Loss, expected: bool, cx: &mut Context) {
         match (&mut self.phase, loss) {
             (Phase::Opening(_), Loss::Refused(last_words)) => {
-                self.connected();
+                self.connected(cx);
                 self.exchange_mut().into_iter().for_each(|exchange| exchange.close_with(last_words));
             }
             (Phase::Opening(opening), _) => {
@@ -124,7 +124,7 @@ impl Session {
     pub fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
         self.active = true;
         if let Phase::Serving(exchange) = &mut self.phase {
-            exchange.note_input(self.input.is_empty());
+            exchange.note_input(self.input.is_empty(), self.waiting, cx);
             if self.input.is_empty() {
                 let used = self.dispatch(bytes, cx);
                 self.input.push(&bytes[used..]);
@@ -136,13 +136,10 @@ impl Session {
         self.resume(cx);
     }
 
-    pub fn end_input(&mut self, end: InputEnd, cx: &mut Context) {
+    pub fn end_input(&mut self, end: InputEnd) {
         self.leaving = Some(Leaving::new(end));
         if let Some(exchange) = self.exchange_mut() {
-            exchange.note_input(true);
-            if end == InputEnd::Left {
-                exchange.note_left(cx);
-            }
+            exchange.note_end(end);
         }
     }
 
@@ -292,7 +289,7 @@ impl Session {
 
     /// Lets go of all that the client has beyond this type.
     pub fn close(&mut self, cx: &mut Context) {
-        self.connected();
+        self.connected(cx);
         if let Phase::Serving(mut exchange) = mem::replace(&mut self.phase, Phase::Over) {
             exchange.close(cx);
         }

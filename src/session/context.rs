@@ -11,7 +11,7 @@ use super::messages::Action;
 use super::permissions::Permissions;
 use super::replies::Replies;
 use super::sharing::SharedConnections;
-use crate::cache::Rules;
+use crate::cache::{Job, Pools, Rules};
 use crate::config::{Address, Limits};
 use crate::near::Near;
 use crate::resp::RequestLimits;
@@ -34,6 +34,7 @@ pub struct View {
     pub map: Arc<Map>,
     pub rules: Arc<Rules>,
     pub near: Arc<Near>,
+    pub pools: Arc<Pools>,
     pub metrics: Arc<Metrics>,
     pub node_at: NodeFinder,
     pub limits: Limits,
@@ -86,10 +87,15 @@ impl Context<'_> {
         self.common.actions.push(action);
     }
 
+    #[inline]
+    pub fn ask(&mut self, job: Job) {
+        self.act(Action::Cache(self.client, job));
+    }
+
     /// Passes bytes from Redis on to the client.
     #[inline]
     pub fn pass(&mut self, replies: &mut Replies, bytes: &[u8]) {
-        if bytes.len() < LARGE {
+        if bytes.len() < LARGE || replies.is_diverted() {
             return replies.push(bytes);
         }
         let written = if replies.is_empty() { (self.write_now)(self.client, bytes) } else { 0 };

@@ -2,7 +2,10 @@
 //!
 //! A request that cannot go yet is offered again later. What has been done for it by then is remembered.
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use tracing::warn;
 
 use super::admission::{Admission, Stop};
 use super::arena::ConnectionId;
@@ -10,16 +13,21 @@ use super::connections::Connections;
 use super::context::Context;
 use super::expected::{Purpose, Question, Reply};
 use super::gate::{Gate, Wait};
-use super::intercept::{Intercept, ReadPlan};
+use super::intercept::{Arrivals, Fills, FollowUps, Loads, Outlet, ReadPlan, Reads, Source, Writes};
+use super::leaving::InputEnd;
 use super::memory::Allowance;
-use super::messages::{Event, Failure, Loss, Part};
-use super::pipeline::{Next, Pipeline};
+use super::messages::{Event, Loss, Part};
+use super::opening::Peer;
+use super::pipeline::{Next, Pipeline, with_request};
 use super::replication::Replication;
 use super::replies::Replies;
 use super::router::{Consequence, Delivery, Router, Sharing};
 use super::state::Change;
-use crate::command::{Command, Kind};
+use crate::cache::Report;
+use crate::command::{Command, Effect, Kind};
 use crate::resp::{Request, RequestParser, encode, frame};
+use crate::telemetry::Obstacle;
+use crate::upstream::CallError;
 
 /// A transaction may make so many settings, such as SELECT, since each is remembered until EXEC.
 const MOST_QUEUED_CHANGES: usize = 16 * 1024;
@@ -27,18 +35,31 @@ const MOST_QUEUED_CHANGES: usize = 16 * 1024;
 pub struct Exchange {
     gate: Gate,
     admission: Admission,
-    intercept: Intercept,
+    arrivals: Arrivals,
+    reads: Reads,
+    loads: Loads,
+    fills: Fills,
+    writes: Writes,
+    follow_ups: FollowUps,
+    /// The argument of CLIENT CACHING, if that was the last request.
+    caching: Option<bool>,
     replication: Replication,
     pipeline: Pipeline,
     replies: Replies,
 }
 
 impl Exchange {
-    pub fn new(router: Router, needs_password: bool) -> Self {
+    pub fn new(router: Router, peer: &Peer, cx: &mut Context) -> Self {
         Self {
             gate: Gate::default(),
-            admission: Admission::new(needs_password),
-            intercept: Intercept::default(),
+            admission: Admission::new(peer.needs_password),
+            arrivals: Arrivals::new(cx.common.random.u64(..), peer.host),
+            reads: Reads::default(),
+            loads: Loads::default(),
+            fills: Fills::default(),
+            writes: Writes::default(),
+            follow_ups: FollowUps::default(),
+            caching: None,
             replication: Replication::default(),
             pipeline: Pipeline::new(router),
             replies: Replies::default(),
@@ -66,23 +87,30 @@ impl Exchange {
         self.gate.note_progress();
     }
 
-    /// Notes that input has come, or has ended. It is `fresh` if no request was waiting.
+    /// Notes that input has come. It is `fresh` if no earlier input is left, and `waits` says that a whole request is.
     #[inline]
-    pub fn note_input(&mut self, fresh: bool) {
-        self.intercept.note_input();
+    pub fn note_input(&mut self, fresh: bool, waits: bool, cx: &Context) {
         if fresh {
+            let overlaps = !self.pipeline.is_idle() || !self.replies.is_empty();
+            self.arrivals.note_pipeline(overlaps, cx.now.instant);
             self.gate.note_progress();
+        } else if waits {
+            self.arrivals.note_backlog();
+            self.fills.note_request();
         }
     }
 
-    /// Notes that the client has closed its socket, so it will build nothing.
-    pub fn note_left(&mut self, cx: &mut Context) {
-        self.intercept.note_left(&mut self.replies, cx);
+    /// Notes that no more input comes. A client that has closed its socket will build nothing.
+    pub fn note_end(&mut self, end: InputEnd) {
+        self.gate.note_progress();
+        if end == InputEnd::Left {
+            self.fills.note_left();
+        }
     }
 
     /// Whether a reply waits for a load or a build, which has a deadline of its own.
     pub fn awaits_cache(&self) -> bool {
-        self.intercept.is_waiting()
+        !self.loads.is_empty() || !self.fills.is_empty() || self.follow_ups.withholds_replies()
     }
 
     /// Whether the client has had all that it is owed.
@@ -102,14 +130,14 @@ impl Exchange {
     /// How many of those are the start of a reply that cannot be passed on before it is whole.
     #[inline]
     pub fn gathering(&self, connections: &Connections) -> usize {
-        self.pipeline.gathered(connections) + self.intercept.held()
+        self.pipeline.gathered(connections) + self.reads.held()
     }
 
     /// Whether there is room for what one of the client's own connections brings.
     #[inline]
     pub fn may_read(&self, connection: ConnectionId, allowance: Allowance) -> bool {
         self.replies.has_room(allowance)
-            && !self.intercept.is_full()
+            && !self.loads.is_full()
             && self.pipeline.router().may_read(connection, allowance)
     }
 
@@ -135,7 +163,10 @@ impl Exchange {
         }
         if next.is_ok() {
             self.admission.note_request();
-            self.intercept.note_request(request.consumed);
+            self.arrivals.note_request(self.reads.sent().or(self.writes.note_request(request.consumed)));
+            self.fills.note_request();
+            let is_caching = command.kind == Kind::Caching && self.pipeline.state().is_tracking();
+            self.caching = is_caching.then(|| request.arg_is(2, "yes"));
         }
         next.is_ok()
     }
@@ -148,6 +179,10 @@ impl Exchange {
         rest: &[u8],
         cx: &mut Context,
     ) -> Result<Next, Wait> {
+        if self.is_replay_due() {
+            return Err(Wait::Order);
+        }
+        self.seal_before(command, request, cx);
         let (state, has_room) = (self.pipeline.state(), self.replies.has_room(cx.common.memory.allowance()));
         match command.kind {
             // The proxy makes some replies itself, above all in a Cluster, and nothing holds those back in Redis.
@@ -156,16 +191,14 @@ impl Exchange {
             }
             _ if self.admission.refusal().is_some() => self.refuse(command, cx),
             _ if state.is_raw() => self.dispatch_raw(command, request, rest, cx),
+            Kind::Auth | Kind::Hello | Kind::Reset if state.is_plain() => {
+                self.replication.prepare(false, &mut self.pipeline, cx)?;
+                self.pipeline.send_change(command, request, cx)
+            }
             Kind::Reset | Kind::Quit | Kind::Discard => self.pipeline.send_change(command, request, cx),
             _ if state.in_transaction() => self.dispatch_in_transaction(command, request, cx),
-            Kind::Get
-            | Kind::Mget
-            | Kind::Data
-            | Kind::Blocking
-            | Kind::Other
-            | Kind::Sweeping
-            | Kind::Wait => {
-                self.dispatch_plain((command, request), rest, has_room, cx).map(|()| Next::Proceeds)
+            Kind::Data | Kind::Blocking | Kind::Other | Kind::Sweeping | Kind::Wait => {
+                self.dispatch_plain((command, request), rest, has_room, cx)
             }
             kind => {
                 if kind == Kind::Raw {
@@ -183,39 +216,69 @@ impl Exchange {
         rest: &[u8],
         has_room: bool,
         cx: &mut Context,
-    ) -> Result<(), Wait> {
-        let shares = has_room && cx.view.share_connections && self.pipeline.state().is_plain();
-        let mut sharing = match Sharing::of(command, request) {
+    ) -> Result<Next, Wait> {
+        let (state, turn) = (self.pipeline.state(), self.arrivals.turn());
+        let shares = has_room && cx.view.share_connections && state.is_plain();
+        let sharing = match Sharing::of(command, request) {
             Sharing::Write if !self.replication.may_share_writes() => Sharing::Never,
             sharing if shares => sharing,
             _ => Sharing::Never,
         };
-        let mut purpose = Purpose::Forward;
-        match command.kind {
-            Kind::Get | Kind::Mget if self.pipeline.state().may_load() => {
-                match self.intercept.plan_read(
-                    (command, request),
-                    (sharing, has_room),
-                    &mut self.pipeline,
-                    cx,
-                )? {
-                    ReadPlan::Forward => {}
-                    ReadPlan::Reply(reply) => {
-                        self.reply(reply);
-                        return Ok(());
-                    }
-                    ReadPlan::Send(how) => (sharing, purpose) = (how, Purpose::Read),
+        // A GETEX whose time has passed is a delete.
+        let is_read = match command.read {
+            Some(_) => !command.writes || command.ttl(request, cx.now.epoch_millis) != Some(Duration::ZERO),
+            None => !command.writes && command.kind == Kind::Data && self.reads.is_followed(turn),
+        };
+        if is_read && !cx.view.rules.is_empty() && state.may_load() || self.reads.has_unsent() {
+            self.fills.require_room().and(self.follow_ups.require_room())?;
+            let how = (Source::new(turn, self.caching, state), sharing);
+            match self.reads.plan(
+                (command, request),
+                how,
+                (has_room, rest.is_empty()),
+                &mut self.pipeline,
+                cx,
+            )? {
+                ReadPlan::Forward => self.pipeline.send(command, request, sharing, Purpose::Forward, cx)?,
+                ReadPlan::Reply(reply) => self.reply(reply),
+                ReadPlan::Send(sharing) => {
+                    self.pipeline.send(command, request, sharing, Purpose::Read, cx)?
                 }
             }
-            Kind::Wait => self.replication.prepare_wait(&mut self.pipeline, cx)?,
-            _ if self.prepare_write((command, request), rest, sharing, cx)? => {
-                self.pipeline.send(command, request, sharing, Purpose::Write, cx)?;
-                self.intercept.write_sent(cx);
-                return Ok(());
+        } else if self.prepare_write((command, request), rest, sharing, cx)? {
+            return self.send_write(command, request, sharing, cx);
+        } else {
+            match command.kind {
+                Kind::Wait => self.replication.prepare(true, &mut self.pipeline, cx)?,
+                Kind::Other if request.len() == 4 && request.arg_is(1, "setinfo") => {
+                    self.arrivals.note_library(request, &cx.view.pools);
+                }
+                _ => {}
             }
-            _ => {}
+            self.pipeline.send(command, request, sharing, Purpose::Forward, cx)?;
         }
-        self.pipeline.send(command, request, sharing, purpose, cx)
+        Ok(Next::Proceeds)
+    }
+
+    #[inline]
+    fn send_write(
+        &mut self,
+        command: &Command,
+        request: &Request,
+        sharing: Sharing,
+        cx: &mut Context,
+    ) -> Result<Next, Wait> {
+        let mut next = Next::Proceeds;
+        match self.writes.as_plain_set(request) {
+            None => self.pipeline.send(command, request, sharing, Purpose::Write, cx)?,
+            Some(set) if command.name == "set" => self.pipeline.send_instead(&set, Purpose::Write, cx)?,
+            Some(set) => {
+                self.pipeline.send_instead(&set, Question::Created.into(), cx)?;
+                next = Next::AwaitsReply;
+            }
+        }
+        self.writes.sent(self.arrivals.turn(), cx);
+        Ok(next)
     }
 
     /// Lets a request go as far as its writes are concerned, and says whether it writes any matching key.
@@ -227,15 +290,17 @@ impl Exchange {
         sharing: Sharing,
         cx: &mut Context,
     ) -> Result<bool, Wait> {
-        if !self.intercept.is_write(command, request, self.pipeline.state(), cx) {
+        if !self.writes.begin((command, request, rest), self.pipeline.state(), cx) {
             return Ok(false);
         }
         // A client that has not authenticated must not be able to stop loads.
         if !self.admission.is_authenticated(&mut self.pipeline, cx)? {
-            self.intercept.cancel();
+            self.writes.cancel();
             return Ok(false);
         }
-        self.intercept.prepare_write((request, rest), sharing, &mut self.pipeline, cx).map(|()| true)
+        self.follow_ups.require_room()?;
+        let loading = || self.reads.unanswered().chain(self.loads.unanswered());
+        self.writes.prepare((request, rest), (sharing, loading), &mut self.pipeline, cx).map(|()| true)
     }
 
     fn dispatch_in_transaction(
@@ -253,7 +318,7 @@ impl Exchange {
                 cx,
             )?;
             if writes || next == Next::AwaitsReply {
-                self.intercept.write_sent(cx);
+                self.writes.sent(self.arrivals.turn(), cx);
             }
             return Ok(next);
         }
@@ -263,9 +328,11 @@ impl Exchange {
             ));
             return Ok(Next::Proceeds);
         }
-        self.intercept.prepare_queued(cx)?;
+        self.writes.prepare_queued(&mut self.follow_ups, cx)?;
         let next = self.pipeline.send_queued(command, request, cx)?;
-        self.intercept.note_queued(command, request, self.pipeline.state(), cx);
+        let read = command.read.and_then(|_| cx.view.rules.find(self.pipeline.state().db(), request.arg(1)));
+        read.inspect(|rule| rule.metrics.note_obstacle(Obstacle::ReadInTransaction, request.arg(1)));
+        self.writes.note_queued(command, request, self.pipeline.state(), cx);
         Ok(next)
     }
 
@@ -278,13 +345,13 @@ impl Exchange {
         rest: &[u8],
         cx: &mut Context,
     ) -> Result<Next, Wait> {
-        self.intercept.prepare_queued(cx)?;
+        self.writes.prepare_queued(&mut self.follow_ups, cx)?;
         if self.prepare_write((command, request), rest, Sharing::Never, cx)? {
-            self.intercept.write_sent(cx);
-            self.intercept.write_answered(encode::OK, &mut self.replies, cx);
+            self.writes.sent(self.arrivals.turn(), cx);
+            self.writes.answered(encode::OK, &mut self.follow_ups, &mut self.replies, cx);
         }
         self.pipeline.send_raw(command.kind, request, cx);
-        self.intercept.note_queued(command, request, self.pipeline.state(), cx);
+        self.writes.note_queued(command, request, self.pipeline.state(), cx);
         Ok(Next::Proceeds)
     }
 
@@ -293,7 +360,7 @@ impl Exchange {
     fn refuse(&mut self, command: &Command, cx: &mut Context) -> Result<Next, Wait> {
         self.pipeline.require_idle()?;
         let (error, state) = (self.admission.refusal().unwrap_or_default().to_vec(), self.pipeline.state());
-        self.intercept.cancel();
+        self.writes.cancel();
         if command.kind == Kind::Exec && state.in_transaction() && !state.is_raw() {
             let abort =
                 [b"EXECABORT Transaction discarded because of: ", error[1..].trim_ascii_end()].concat();
@@ -330,7 +397,10 @@ impl Exchange {
     pub fn abandon(&mut self) {
         self.gate.close();
         self.pipeline.abandon();
-        self.intercept.abandon(&mut self.replies);
+        self.fills.stop_replays(true, &mut self.replies);
+        if let Some(start) = self.reads.abandon() {
+            self.loads.arrays().end(start, &mut self.replies);
+        }
     }
 
     /// Takes replies from one of the client's connections.
@@ -383,17 +453,19 @@ impl Exchange {
                 Reply::Forward { bytes, muted } => {
                     cx.pass(&mut self.replies, if muted { b"" } else { bytes })
                 }
-                Reply::Age(bytes) => self.intercept.receive_age(&bytes),
+                Reply::Age(bytes) => self.reads.receive_age(&bytes),
                 Reply::Read(part) => {
-                    self.intercept.receive_reads(part, self.pipeline.state(), &mut self.replies, cx)
+                    let Self { arrivals, loads, fills, follow_ups, replies, .. } = self;
+                    let mut outlet = Outlet { arrivals, loads, fills, follow_ups, replies };
+                    self.reads.receive(part, self.pipeline.state().identity(), &mut outlet, cx)
                 }
-                Reply::Revocation { bytes, last } => {
-                    if self.intercept.receive_revocation(&bytes, self.pipeline.state(), cx) && last {
+                Reply::Before { bytes, last } => {
+                    if self.writes.receive_before(&bytes, last, self.pipeline.state(), cx) && last {
                         self.gate.end(Wait::Reply);
                     }
                 }
                 Reply::Write { bytes, muted } => {
-                    self.intercept.write_answered(bytes, &mut self.replies, cx);
+                    self.writes.answered(bytes, &mut self.follow_ups, &mut self.replies, cx);
                     cx.pass(&mut self.replies, if muted { b"" } else { bytes });
                 }
                 Reply::Answer { question, bytes, muted } => self.take_answer(&question, &bytes, muted, cx),
@@ -408,7 +480,9 @@ impl Exchange {
             Question::Change(change) if change.kind() == Kind::Quit && !frame::is_error(reply) => {
                 self.gate.close()
             }
-            Question::Exec(_) => self.intercept.write_answered(reply, &mut self.replies, cx),
+            Question::Exec(_) | Question::Created => {
+                self.writes.answered(reply, &mut self.follow_ups, &mut self.replies, cx)
+            }
             Question::Probe => self
                 .admission
                 .probed(reply, &mut self.pipeline)
@@ -421,39 +495,60 @@ impl Exchange {
         }
         let bytes = self.pipeline.answered(question, reply, muted, cx);
         cx.pass(&mut self.replies, bytes);
-        self.intercept.follow_transaction(self.pipeline.state());
+        self.writes.follow_transaction(self.pipeline.state());
     }
 
     /// Takes the end of something that the session asked its worker for.
     pub fn handle(&mut self, event: Event, cx: &mut Context) {
         self.gate.note_progress();
         match event {
-            Event::Loaded(place, answer) => self.intercept.loaded(place, answer, &mut self.replies, cx),
-            Event::OldValue(place, value) => self.intercept.old_value(place, value, &mut self.replies, cx),
-            Event::Filled(place, fill) => self.intercept.filled(place, fill, &mut self.replies, cx),
-            Event::Revoked(result) => {
-                self.gate.end(Wait::Revocation);
-                match (result, self.pipeline.router().outage_reply()) {
-                    (Ok(()), _) => {}
-                    (Err(Failure::Refused(error)), _) => self.admission.refuse(error),
-                    (Err(Failure::Unreachable), Some(error)) => self.admission.refuse(error.into()),
-                    (Err(Failure::Unreachable), None) => self.gate.close(),
-                }
-            }
-            Event::FollowedUp(result) => {
-                let places = self.intercept.followed_up(cx);
-                if result.is_ok() {
-                    places.into_iter().for_each(|place| self.replies.fill(place, b""));
-                } else if let Some(&place) = places.first() {
-                    // The write has run, but acknowledging it would promise what may not hold.
-                    self.abandon();
-                    self.replies.truncate(place);
-                }
-            }
+            Event::Cache(report) => self.take_report(report, cx),
             Event::NodeChecked { alive: true } => self.gate.close(),
             Event::NodeChecked { alive: false } => self.pipeline.router_mut().node_checked(),
             Event::Timer => self.pipeline.router_mut().timer_ended(),
             Event::Searched => {}
+        }
+    }
+
+    fn take_report(&mut self, report: Report, cx: &mut Context) {
+        match report {
+            Report::Answer(id, answer) if self.loads.has(id.place.into()) => {
+                self.loads.loaded(id.place.into(), answer, &mut self.replies, cx)
+            }
+            Report::Answer(id, answer) => self.fills.answer(id, &answer),
+            Report::OldValue(id, value) => {
+                self.loads.old_value(id.place.into(), value, &mut self.replies, cx)
+            }
+            Report::Prepared(result) => {
+                self.gate.end(Wait::Preparation);
+                match result {
+                    Ok(()) => {}
+                    // The client knows how to handle such an error of Redis's, as LOADING.
+                    Err(CallError::Refused { code, detail }) if code != "MOVED" && code != "ASK" => {
+                        self.admission.refuse(encode::error(format!("{code} {detail}")))
+                    }
+                    Err(error) => {
+                        warn!(
+                            "a write fails, since Redis cannot be told to end the loads of its keys: {error}"
+                        );
+                        match self.pipeline.router().outage_reply() {
+                            Some(error) => self.admission.refuse(error.into()),
+                            None => self.gate.close(),
+                        }
+                    }
+                }
+            }
+            Report::FollowedUp(result) => {
+                let places = self.follow_ups.finish();
+                if let (Err(error), Some(&place)) = (result, places.first()) {
+                    warn!(
+                        "a write is not acknowledged, since an older load may still be stored over it: {error}"
+                    );
+                    self.abandon();
+                    self.replies.truncate(place);
+                }
+                places.into_iter().for_each(|place| self.replies.fill(place, b""));
+            }
         }
     }
 
@@ -468,25 +563,92 @@ impl Exchange {
     #[inline]
     pub fn advance(&mut self, cx: &mut Context) {
         self.take_ready(cx);
-        self.intercept.advance(&mut self.replies, cx);
+        if self.gate.is_closed() {
+            self.fills.stop_replays(false, &mut self.replies);
+        }
+        self.fills.advance(&self.arrivals, &mut self.replies, cx);
+        if self.is_replay_due() && self.replay(cx).is_ok() {
+            // A Cluster's router may have answered by itself.
+            self.take_ready(cx);
+        }
+        self.loads.advance(&self.arrivals, &mut self.replies, cx);
+        let now = cx.now.instant;
+        self.follow_ups.start(|| self.arrivals.writer(now), cx);
+    }
+
+    #[inline]
+    fn is_replay_due(&self) -> bool {
+        self.fills.wants_replay() && self.may_replay()
+    }
+
+    /// Nothing can be sent in the middle of a transaction, or between a read and what goes ahead of it.
+    fn may_replay(&self) -> bool {
+        !self.pipeline.state().in_transaction() && !self.reads.has_unsent() && self.caching.is_none()
+    }
+
+    /// Sends the reads again whose keys have been written.
+    fn replay(&mut self, cx: &mut Context) -> Result<(), Wait> {
+        while let Some((bytes, source)) = self.fills.next_replay(self.pipeline.is_idle()) {
+            if let Some(yes) = source.caching {
+                self.pipeline.send_caching(yes, cx)?;
+            }
+            with_request(bytes, cx.view, |command, request| {
+                self.pipeline.send(command, request, Sharing::Never, Purpose::Read, cx)?;
+                self.reads.add_replay((command, request), *source, self.pipeline.state().db(), cx);
+                Ok(())
+            })?;
+            self.fills.replayed(&mut self.replies);
+        }
+        Ok(())
+    }
+
+    /// Keeps earlier reads from waiting for a build, if this request would make their replay differ or hold it up.
+    #[inline]
+    fn seal_before(&mut self, command: &Command, request: &Request, cx: &Context) {
+        let turn = self.arrivals.turn();
+        let first = match command.kind {
+            Kind::Multi | Kind::Exec | Kind::Discard | Kind::Caching => return,
+            Kind::Data | Kind::Other if !command.writes || !self.reads.is_followed(turn) => return,
+            Kind::Data | Kind::Other => {
+                let mut changed =
+                    command.effects(request, cx.now.epoch_millis).filter(|it| it.1 != Effect::Touch);
+                if !changed.any(|(key, _)| self.reads.would_replay(turn, cx.common.freshness.hash(0, key))) {
+                    return;
+                }
+                turn.pipeline
+            }
+            Kind::Sweeping => turn.pipeline,
+            _ => 0,
+        };
+        self.reads.seal(first);
+        self.fills.seal(first);
     }
 
     /// `active` says whether the client has sent anything since the last tick.
     pub fn tick(&mut self, active: bool, cx: &mut Context) {
         self.gate.tick();
+        // A client that awaits a held reply in the middle of a transaction would never end that.
+        if self.gate.is_stalled() && !self.may_replay() {
+            self.fills.stop_replays(false, &mut self.replies);
+        }
         let busy = active || !self.pipeline.is_idle() || !self.replies.is_empty();
         let consequence = self.pipeline.tick(busy, cx);
         self.suffer(consequence);
         self.take_ready(cx);
         if !busy {
-            self.intercept.release();
+            self.reads.release();
+            self.writes.release();
             self.replies.release();
         }
     }
 
     /// Lets go of all that the client has beyond this type.
     pub fn close(&mut self, cx: &mut Context) {
-        self.intercept.close(cx);
+        self.fills.note_left();
+        self.fills.advance(&self.arrivals, &mut self.replies, cx);
+        self.follow_ups.finish();
+        let now = cx.now.instant;
+        self.follow_ups.start(|| self.arrivals.writer(now), cx);
         for own in self.pipeline.router().own_connections() {
             cx.common.connections.close(own, &mut cx.common.actions);
         }

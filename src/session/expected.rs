@@ -15,10 +15,10 @@ pub enum Purpose {
     Forward,
     /// It is the PTTL of a matching key that is read next.
     Age,
-    /// It holds values of matching keys.
+    /// It answers a read of matching keys, or one that may be replayed with such a read.
     Read,
-    /// It answers a revocation that went ahead of a write.
-    Revocation,
+    /// It answers a command that the proxy sent ahead of a write.
+    Before,
     /// It answers a write of matching keys.
     Write,
     /// Later requests may wait for what it says.
@@ -38,6 +38,8 @@ pub enum Question {
     Probe,
     /// Was the marker written that makes WAIT count earlier writes?
     Marker,
+    /// Did the SET work that was sent in place of a SETNX?
+    Created,
     /// A transaction is being discarded, and these bytes take the place of the reply.
     Abort(Vec<u8>),
 }
@@ -81,7 +83,7 @@ pub enum Reply<'a> {
     Age(Cow<'a, [u8]>),
     Read(Part<'a>),
     /// `last` says that it is the last of those that went ahead of one write.
-    Revocation {
+    Before {
         bytes: Cow<'a, [u8]>,
         last: bool,
     },
@@ -180,7 +182,7 @@ impl Expected {
             Purpose::Write if part.begins() => Reply::Write { bytes, muted },
             Purpose::Forward | Purpose::Write | Purpose::Local(_) => Reply::Forward { bytes, muted },
             Purpose::Age => Reply::Age(gather(&mut self.gathered, part)?),
-            Purpose::Revocation => Reply::Revocation { bytes: gather(&mut self.gathered, part)?, last },
+            Purpose::Before => Reply::Before { bytes: gather(&mut self.gathered, part)?, last },
             Purpose::Question(_) => {
                 let bytes = gather(&mut self.gathered, part)?;
                 let Purpose::Question(question) = self.pop()?.purpose else { return None };

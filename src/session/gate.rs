@@ -2,7 +2,7 @@
 //!
 //! The other parts of a session only give reasons. A request that waits is offered to them again later.
 
-/// This much input is read behind a request that waits, which is enough to revoke many writes together.
+/// This much input is read behind a request that waits, which is enough to prepare many writes together.
 const READ_AHEAD: usize = 64 * 1024;
 /// After a wait of so many ticks, or 2 s, the client is read further, since its leaving shows only at the end of that.
 const LONG_WAIT_TICKS: u8 = 5;
@@ -20,14 +20,14 @@ pub enum Wait {
     Room,
     /// Redis's reply to an earlier command decides what this one means, or whether it may be sent.
     Reply,
-    /// The leases of its keys are being revoked.
-    Revocation,
+    /// The proxy's own user is sending what must go before its writes.
+    Preparation,
 }
 
 impl Wait {
     /// Whether only `Gate::end` ends it. Any progress may end the others, so the request is simply offered again.
     fn is_ended_by_an_event(self) -> bool {
-        matches!(self, Self::Reply | Self::Revocation)
+        matches!(self, Self::Reply | Self::Preparation)
     }
 }
 
@@ -111,10 +111,10 @@ mod tests {
         let mut gate = Gate::default();
         gate.wait(Wait::Order);
         assert!(gate.is_open());
-        gate.wait(Wait::Revocation);
+        gate.wait(Wait::Preparation);
         gate.end(Wait::Reply);
         assert!(!gate.is_open());
-        gate.end(Wait::Revocation);
+        gate.end(Wait::Preparation);
         assert!(gate.is_open());
     }
 

@@ -3,12 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::arena::{ClientId, ConnectionId};
-use super::keys::{Key, Keys};
-use super::replies::Place;
-use crate::cache::{Answer, Fill, Rule};
+use crate::cache::{Job, Report};
 use crate::upstream::{Login, Node};
 
 /// The worker carries actions out in order, and before it writes anything more to Redis.
@@ -30,51 +26,8 @@ pub enum Action {
     CheckNode(ClientId, Arc<Node>),
     /// Report `Event::Timer` after this time.
     StartTimer(ClientId, Duration),
-    /// Report a missing key's value with `Event::Loaded`.
-    Load(Reader),
-    /// Report with `Event::OldValue` what a key holds, however old that is.
-    ReadOldValue(Reader),
-    /// Report with `Event::Filled` who builds a missing key, and what comes of it.
-    AwaitFill(Reader),
-    /// Report with `Event::Filled` whether this reader is to rebuild a key that expires soon.
-    ClaimRefresh(Reader),
-    /// The reader at this place needs no further `Event::Filled`.
-    StopWaiting(ClientId, Place),
-    /// Reload a key in the background, unless it is fresh for longer than `margin`.
-    Refresh {
-        rule: Arc<Rule>,
-        key: Key,
-        margin: Duration,
-    },
-    /// Tell this proxy's own loads that a key is about to be written.
-    NoteWrite {
-        rule: Arc<Rule>,
-        key: Key,
-    },
-    /// Tell them that any key may have been written.
-    NoteFlush,
-    /// Revoke the leases of keys under the proxy's own user, and report `Event::Revoked`.
-    Revoke(ClientId, Keys),
-    /// Follow up writes that have run, and report `Event::FollowedUp`.
-    FollowUp(ClientId, FollowUp, Keys),
-}
-
-/// A read that waits for a key, and the place of its reply.
-pub struct Reader {
-    pub client: ClientId,
-    pub place: Place,
-    pub rule: Arc<Rule>,
-    pub key: Key,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum FollowUp {
-    /// Wake those who wait for these client-filled keys, and remove any copy that is kept beside them.
-    EndBuilds,
-    /// Redis refused the revocation that went ahead of the write, so it is made now.
-    Revoke,
-    /// The same for a deletion. A load may have been stored since, so the keys are deleted again.
-    Invalidate,
+    /// Have the cache do this, and pass on what it reports with `Event::Cache`.
+    Cache(ClientId, Job),
 }
 
 /// The end of something that a session asked for.
@@ -82,19 +35,7 @@ pub enum Event {
     Searched,
     NodeChecked { alive: bool },
     Timer,
-    Loaded(Place, Answer),
-    OldValue(Place, Option<Bytes>),
-    Filled(Place, Fill),
-    Revoked(Result<(), Failure>),
-    FollowedUp(Result<(), Failure>),
-}
-
-/// Why one of the proxy's own commands failed.
-#[derive(Debug, Clone)]
-pub enum Failure {
-    /// Redis answered with this error reply, such as LOADING, which the client knows how to handle.
-    Refused(Vec<u8>),
-    Unreachable,
+    Cache(Report),
 }
 
 /// How a connection to Redis ended.

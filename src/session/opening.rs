@@ -4,6 +4,7 @@
 //! clients, such as node-redis, take an accepted connection for a working one. They write all that they have queued
 //! behind their handshake, and would lose it. Those are kept waiting for a while instead.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
@@ -21,6 +22,8 @@ const RETRY: Duration = Duration::from_millis(50);
 
 /// What is known of a client from its socket.
 pub struct Peer {
+    /// It is `None` on a Unix socket.
+    pub host: Option<IpAddr>,
     /// It is served only if Redis asks it for a password.
     pub needs_password: bool,
     /// The address to give it as the proxy's, if it asks for the layout of a Cluster.
@@ -47,8 +50,8 @@ impl Opening {
         Self { peer, since: now, router: None, searched: false }
     }
 
-    pub fn needs_password(&self) -> bool {
-        self.peer.needs_password
+    pub fn peer(&self) -> &Peer {
+        &self.peer
     }
 
     /// The router of the attempt that has ended.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::arena::ConnectionId;
 use super::connections::{Connection, Connections};
-use super::context::Context;
+use super::context::{Context, View};
 use super::expected::{Expected, Purpose, Question, Reply, Run};
 use super::gate::Wait;
 use super::messages::{Loss, Part};
@@ -142,7 +142,7 @@ impl Pipeline {
             Kind::Monitor if bare && state.is_monitoring() => return Ok(Next::Proceeds),
             // The proxy drops the replies itself, so that it can still count them. Redis only checks the permission.
             Kind::Reply if request.len() == 3 && (request.arg_is(2, "off") || request.arg_is(2, "skip")) => {
-                self.send_instead("CLIENT REPLY ON", change, cx)?;
+                self.send_instead(b"CLIENT REPLY ON\n", change, cx)?;
             }
             Kind::Subscribe(_) | Kind::Unsubscribe(_) => {
                 self.require_idle()?;
@@ -198,7 +198,7 @@ impl Pipeline {
 
     /// Discards the open transaction in place of its EXEC, which gets this reply.
     pub fn abort_transaction(&mut self, reply: Vec<u8>, cx: &mut Context) -> Result<Next, Wait> {
-        self.send_instead("DISCARD", Question::Abort(reply).into(), cx)?;
+        self.send_instead(b"DISCARD\n", Question::Abort(reply).into(), cx)?;
         self.state.end_transaction();
         Ok(Next::AwaitsReply)
     }
@@ -221,17 +221,34 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Sends a request that is given as bytes, as if the client had sent it.
+    pub fn send_instead(&mut self, bytes: &[u8], purpose: Purpose, cx: &mut Context) -> Result<(), Wait> {
+        with_request(bytes, cx.view, |command, request| {
+            self.send(command, request, Sharing::Never, purpose, cx)
+        })
+    }
+
+    /// Sends a CLIENT CACHING of the client's once more.
+    pub fn send_caching(&mut self, yes: bool, cx: &mut Context) -> Result<(), Wait> {
+        self.send_unseen(
+            if yes { b"CLIENT CACHING YES\n" } else { b"CLIENT CACHING NO\n" },
+            Purpose::Forward,
+            cx,
+        )
+    }
+
+    fn send_unseen(&mut self, bytes: &[u8], purpose: Purpose, cx: &mut Context) -> Result<(), Wait> {
+        with_request(bytes, cx.view, |command, request| {
+            self.router.send(command, request, Sharing::Never, &self.state, cx)
+        })?;
+        self.expected.push(Run { purpose, count: 1, muted: true, blocks: false });
+        Ok(())
+    }
+
     /// Asks Redis, unseen by the client, whether it takes the client for authenticated. The result is what to wait for.
     pub fn probe(&mut self, cx: &mut Context) -> Wait {
-        let sent = self.require_idle().and_then(|()| {
-            with_request("PING", |ping| {
-                self.router.send(cx.view.map.commands().find(ping), ping, Sharing::Never, &self.state, cx)
-            })
-        });
-        sent.err().unwrap_or_else(|| {
-            self.expected.push(Run { purpose: Question::Probe.into(), count: 1, muted: true, blocks: false });
-            Wait::Reply
-        })
+        let sent = self.require_idle().and_then(|()| self.send_unseen(b"PING\n", Question::Probe.into(), cx));
+        sent.err().unwrap_or(Wait::Reply)
     }
 
     /// Whether the reply to the present request is unwanted. It is for a request that is not sent.
@@ -303,7 +320,8 @@ impl Pipeline {
                 muted &= !worked;
             }
             Question::Abort(instead) if !muted => return instead,
-            Question::Abort(_) | Question::Probe | Question::Marker => {}
+            Question::Created if worked && !muted => return b":1\r\n",
+            Question::Abort(_) | Question::Created | Question::Probe | Question::Marker => {}
         }
         if muted { &[] } else { reply }
     }
@@ -334,13 +352,6 @@ impl Pipeline {
         self.send(command, request, Sharing::Never, Purpose::Forward, cx).map(|()| Next::Proceeds)
     }
 
-    /// Sends a command, given inline, as if the client had sent it.
-    fn send_instead(&mut self, line: &str, purpose: Purpose, cx: &mut Context) -> Result<(), Wait> {
-        with_request(line, |request| {
-            self.send(cx.view.map.commands().find(request), request, Sharing::Never, purpose, cx)
-        })
-    }
-
     /// From this request on, the proxy only passes bytes along, and revokes for writes.
     fn go_raw(&mut self, request: &Request, cx: &mut Context) -> Result<Next, Wait> {
         self.require_idle()?;
@@ -357,10 +368,10 @@ impl Pipeline {
     }
 }
 
-fn with_request<T>(line: &str, act: impl FnOnce(&Request) -> T) -> T {
-    let (mut parser, line) = (RequestParser::default(), format!("{line}\n"));
-    match parser.parse(line.as_bytes(), RequestLimits { bulk: usize::MAX, request: usize::MAX }) {
-        Ok(Parsed::Request(request)) => act(&request),
-        _ => unreachable!("the proxy's own commands are well formed"),
+/// Acts on a request that is the proxy's own, or that has been parsed before.
+pub fn with_request<T>(bytes: &[u8], view: &View, act: impl FnOnce(&Command, &Request) -> T) -> T {
+    match RequestParser::default().parse(bytes, RequestLimits { bulk: usize::MAX, request: usize::MAX }) {
+        Ok(Parsed::Request(request)) => act(view.map.commands().find(&request), &request),
+        _ => unreachable!("such a request is well formed"),
     }
 }

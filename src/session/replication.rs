@@ -23,6 +23,9 @@ pub struct Replication {
     slot: Option<u16>,
     /// Redis refused the plain marker, so a script is tried.
     refused: bool,
+    for_wait: bool,
+    /// The marker for a change of user failed. That goes ahead, and a later WAIT tries again.
+    put_off: bool,
 }
 
 impl Replication {
@@ -31,9 +34,13 @@ impl Replication {
         !self.waits
     }
 
-    /// Lets WAIT go once every node that needs a marker has taken one.
-    pub fn prepare_wait(&mut self, pipeline: &mut Pipeline, cx: &mut Context) -> Result<(), Wait> {
-        self.waits = true;
+    /// Lets WAIT go once every node that needs a marker has taken one. The same goes for a change of user, as the next
+    /// one may have no right to write it.
+    pub fn prepare(&mut self, is_wait: bool, pipeline: &mut Pipeline, cx: &mut Context) -> Result<(), Wait> {
+        (self.waits, self.for_wait) = (self.waits || is_wait, is_wait);
+        if std::mem::take(&mut self.put_off) {
+            return Ok(());
+        }
         self.slot = self.slot.or_else(|| pipeline.router_mut().take_uncounted_write());
         let Some(slot) = self.slot else { return Ok(()) };
         pipeline.require_idle()?;
@@ -63,6 +70,7 @@ impl Replication {
         self.slot.take_if(|_| !failed);
         let gave_up = failed && self.refused;
         self.refused = failed && !gave_up;
-        if gave_up { Err(reply.to_vec()) } else { Ok(()) }
+        self.put_off = gave_up && !self.for_wait;
+        if gave_up && self.for_wait { Err(reply.to_vec()) } else { Ok(()) }
     }
 }

@@ -13,11 +13,29 @@ use crate::upstream::Buffer;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place(u64);
 
+impl Place {
+    pub const FIRST: Self = Self(0);
+}
+
+impl From<u64> for Place {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Place> for u64 {
+    fn from(place: Place) -> Self {
+        place.0
+    }
+}
+
 /// Its three runs of bytes are written one after the other.
 #[derive(Default)]
 struct Segment {
     /// Nothing from here on can be written yet.
     reserved: bool,
+    /// Its head may be written all the same, as far as that has come.
+    open: bool,
     head: Vec<u8>,
     /// Other clients may hold these bytes too.
     body: Bytes,
@@ -38,6 +56,8 @@ pub struct Replies {
     segments: VecDeque<Segment>,
     /// The place of the first segment.
     first: u64,
+    /// The reserved place that takes what is pushed, if that does not go to the end.
+    diverted: Option<Place>,
     /// The sizes of all segments: of their bodies, and of the rest.
     shared_len: usize,
     private_len: usize,
@@ -63,8 +83,12 @@ impl Replies {
 
     #[inline]
     pub fn has_room(&self, allowance: Allowance) -> bool {
-        let queued = self.segments.front().is_some_and(|front| front.reserved);
-        self.len() <= if queued { allowance.queued } else { allowance.unread }
+        match self.segments.front() {
+            // What is behind an open place cannot be written before more has come for that.
+            Some(front) if front.open && front.reserved => self.ready.len() <= allowance.unread,
+            Some(front) if front.reserved => self.len() <= allowance.queued,
+            _ => self.len() <= allowance.unread,
+        }
     }
 
     /// Whether the client has taken nearly all that comes before this place.
@@ -74,9 +98,10 @@ impl Replies {
 
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
-        match self.segments.back_mut() {
-            None => self.ready.push(bytes),
-            Some(last) => {
+        match (self.segments.back_mut(), self.diverted) {
+            (None, _) => self.ready.push(bytes),
+            (Some(_), Some(place)) => self.edit(place, |segment| segment.head.extend_from_slice(bytes)),
+            (Some(last), None) => {
                 last.tail.extend_from_slice(bytes);
                 self.private_len += bytes.len();
             }
@@ -97,10 +122,33 @@ impl Replies {
         Place(self.first + self.segments.len() as u64 - 1)
     }
 
-    /// Puts bytes in a reserved place.
+    /// Has all that is pushed from now on go to a reserved place, or with `None` to the end again.
+    pub fn divert(&mut self, place: Option<Place>) {
+        self.diverted = place;
+    }
+
+    #[inline]
+    pub fn is_diverted(&self) -> bool {
+        self.diverted.is_some()
+    }
+
+    /// Lets the bytes in a reserved place be written as they come.
+    pub fn open(&mut self, place: Place) {
+        self.edit(place, |segment| segment.open = true);
+    }
+
+    /// Drops the bytes in a reserved place, but not those that were pushed behind it.
+    pub fn clear(&mut self, place: Place) {
+        self.edit(place, |segment| segment.head = Vec::new());
+    }
+
+    /// Puts the last bytes in a reserved place.
     pub fn fill(&mut self, place: Place, bytes: &[u8]) {
         if self.is_reserved(place) {
-            self.edit(place, |segment| (segment.reserved, segment.head) = (false, bytes.to_vec()));
+            self.edit(place, |segment| {
+                segment.head.extend_from_slice(bytes);
+                segment.reserved = false;
+            });
         }
     }
 
@@ -187,10 +235,10 @@ impl Replies {
 
     /// Joins filled segments to `ready`, so that one write takes many small replies. A large body is written apart.
     fn advance(&mut self) {
-        while let Some(front) = self.segments.front_mut().filter(|front| !front.reserved) {
+        while let Some(front) = self.segments.front_mut().filter(|front| !front.reserved || front.open) {
             self.private_len -= front.head.len();
             self.ready.adopt(mem::take(&mut front.head));
-            if front.body.len() >= LARGE || self.ready.len() > 4 * LARGE {
+            if front.reserved || front.body.len() >= LARGE || self.ready.len() > 4 * LARGE {
                 return;
             }
             self.private_len -= front.private_len();

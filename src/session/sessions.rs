@@ -177,7 +177,7 @@ impl Sessions {
     }
 
     pub fn end_input(&mut self, id: ClientId, end: InputEnd) {
-        self.visit(id, |session, cx| session.end_input(end, cx));
+        self.visit(id, |session, _| session.end_input(end));
     }
 
     pub fn handle(&mut self, id: ClientId, event: Event) {
@@ -242,7 +242,7 @@ impl Sessions {
     /// Notes that a connection has opened, with these answers to the questions of its login.
     pub fn connected(&mut self, id: ConnectionId, answers: &[Vec<u8>]) {
         match self.common.connections.get(id).map(|connection| connection.owner()) {
-            Some(Owner::Client(client)) => self.visit(client, |session, _| session.connected()),
+            Some(Owner::Client(client)) => self.visit(client, Session::connected),
             Some(Owner::Shared(access)) => {
                 if let Some(pause) = SharedConnections::objection(access, answers) {
                     self.common.shared.remove(id, access, self.now.instant, Some(pause));

@@ -88,6 +88,10 @@ impl Socket {
         self.raw.local_addr().ok()?.as_socket()
     }
 
+    pub fn peer_address(&self) -> Option<std::net::SocketAddr> {
+        self.raw.peer_addr().ok()?.as_socket()
+    }
+
     /// Reads once. 0 means that nothing is there yet; the end of the stream is an error.
     #[inline]
     pub fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {

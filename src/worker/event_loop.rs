@@ -70,6 +70,7 @@ impl EventLoop {
             map: topology.map(),
             rules: shared.cache.rules(),
             near: shared.cache.near.clone(),
+            pools: shared.cache.pools.clone(),
             metrics: shared.metrics.clone(),
             node_at: Box::new(move |address| topology.node(address)),
             limits: shared.server.limits,
@@ -167,7 +168,6 @@ impl EventLoop {
                 if matches!(event, Event::Searched | Event::NodeChecked { .. }) {
                     self.refresh();
                 }
-                self.tasks.note(id, &event);
                 self.sessions.handle(id, event);
             }
             Message::Closed => self.closing = self.closing.saturating_sub(1),
@@ -203,7 +203,6 @@ impl EventLoop {
                 action => self.tasks.start(action),
             }
         }
-        self.tasks.flush();
         self.actions = actions;
     }
 
@@ -215,9 +214,12 @@ impl EventLoop {
         let dialled = || {
             socket.local_address().map(|address| (address.ip().to_canonical().to_string(), address.port()))
         };
-        let id = self
-            .sessions
-            .accept(Peer { needs_password, address: self.shared.server.announce.clone().or_else(dialled) });
+        let host = socket.peer_address().map(|address| address.ip());
+        let id = self.sessions.accept(Peer {
+            host,
+            needs_password,
+            address: self.shared.server.announce.clone().or_else(dialled),
+        });
         let registered = socket.register(self.poll.registry(), Token(id.index() * 2));
         self.clients.insert(id, Client { socket, left: false, gone: registered.is_err(), permit });
         self.shared.metrics.clients.inc();

@@ -11,7 +11,6 @@ mod pace;
 mod scheduling;
 mod sockets;
 mod tasks;
-mod written;
 
 pub use handle::WorkerHandle;
 pub use mailbox::Newcomer;

@@ -1,269 +1,323 @@
-//! Serves the readers in this proxy who found one key missing: hands one the build, unless somebody in the fleet has
-//! it, and holds the others until the key is written.
+//! Serves the readers in this proxy who found one key missing: gives one nil, unless somebody in the fleet builds the
+//! key already, and holds the others until it is written or waiting no longer pays.
 //!
-//! One look at Redis is under way at a time. Its result goes only to the readers who came before it was sent, since a
-//! later one may follow a write that the result is too old to show.
+//! One look at the key's record is under way at a time. Every nil is counted there before a reader gets it, so that no
+//! invalidation can overlook a build.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use tracing::warn;
 
-use super::lease::{Found, Intent, Look};
-use super::readers::{ReaderId, Readers};
+use super::builds::Builds;
+use super::ledger::{self, Allowance, Dropped, Nil, Release};
+use super::record::{Operation, Readers, State, Status, Update};
 use crate::cache::action::{Action, Context, Event, Progress, RequestId};
-use crate::cache::answer::{Delivery, Fill, FillReply};
-use crate::cache::build_history::BuildHistory;
+use crate::cache::answer::{Answer, Patience, Reader, ReaderId, Reply};
 use crate::cache::call::{Exchange, Step, store_failure};
 use crate::cache::keys::Key;
+use crate::cache::listing::listings;
 use crate::cache::rules::Rule;
+use crate::cache::stamp::Stamp;
+use crate::cache::waiters::{Cutoff, Waiter, Waiters};
+use crate::telemetry::{DuplicateCause, Obstacle};
 use crate::upstream::CallError;
 
-/// How soon readers who wait find a write that went straight to Redis, which no message announces.
+/// How soon readers find a write that went straight to Redis, which no message announces.
 const POLL: Duration = Duration::from_millis(50);
-/// A build that nobody waits for is looked at only to be measured: after this long, and then each time its age has
-/// doubled.
-const FIRST_WATCH: Duration = Duration::from_millis(200);
-/// A reader that asks to refresh has a value already, and is not kept from it for longer than this.
-const CLAIM_TIMEOUT: Duration = Duration::from_millis(100);
-/// Redis counts whole milliseconds, so a lease has surely run out this long after its time.
-const ROUNDING: Duration = Duration::from_millis(1);
+/// With more keys awaited than this, each is polled less often, so that all together cost Redis no more.
+const KEYS_POLLED: u32 = 8;
+/// A reader's nil is asked for so long before its time is up, since that takes a round trip.
+const LAST_LOOK: Duration = Duration::from_millis(20);
+/// A reader that joins with no time left is given this long for its one look.
+const SHORTEST_STAY: Duration = Duration::from_millis(100);
+/// A value that is too old for some waiters is left for so long, in which those who came earlier read it.
+const GRACE: Duration = Duration::from_millis(10);
 
 pub struct FillFlight {
     key: Key,
     /// The latest reader's, so that a reload reaches a flight that never ends.
     rule: Arc<Rule>,
-    history: Arc<BuildHistory>,
-    readers: Readers,
-    claim: Option<Claim>,
+    builds: Arc<Builds>,
+    waiters: Waiters,
     looking: Option<Looking>,
     /// When to look again. `None` means at once.
     look_at: Option<Instant>,
-    /// The build that a reader of this proxy was handed.
-    own_build: Option<Build>,
-    /// The token of the last build that was seen under way, until readers have waited for it in vain.
-    awaited: Option<String>,
-    /// The token of the last build that they have.
-    given_up: Option<String>,
-    last_request: RequestId,
+    /// The stored value is too old for the readers who came in this round, and is removed from this time on.
+    unwanted: Option<(Stamp, Instant)>,
+    awaited: Option<Arc<()>>,
     stopping: bool,
-}
-
-/// A reader that has a value near its end, and offers to build the next.
-struct Claim {
-    id: ReaderId,
-    reply: FillReply,
-    deadline: Instant,
 }
 
 struct Looking {
     request: RequestId,
-    look: Look,
-    cutoff: ReaderId,
+    update: Update,
+    sent: Instant,
+    cutoff: Cutoff,
+    /// The readers who get nil if the key is missing, in their order.
+    leaving: Vec<(Cutoff, DuplicateCause)>,
     /// A reader or a wake-up message has come since the look was sent.
     outdated: bool,
 }
 
-struct Build {
-    token: String,
-    began: Instant,
-}
-
 impl FillFlight {
-    pub fn new(rule: &Arc<Rule>, history: &Arc<BuildHistory>, key: Key) -> Self {
+    pub fn new(rule: &Arc<Rule>, builds: &Arc<Builds>, key: Key) -> Self {
         Self {
             key,
             rule: rule.clone(),
-            history: history.clone(),
-            readers: Readers::default(),
-            claim: None,
+            builds: builds.clone(),
+            waiters: Waiters::default(),
             looking: None,
             look_at: None,
-            own_build: None,
+            unwanted: None,
             awaited: None,
-            given_up: None,
-            last_request: RequestId::default(),
             stopping: false,
         }
     }
 
-    pub fn join(&mut self, rule: &Arc<Rule>, id: ReaderId, reply: FillReply, now: Instant) {
-        self.adopt(rule);
-        self.readers.push(id, reply, now + self.history.fill_timeout());
-        self.wake();
-    }
-
-    /// Gives the reply back if another reader has made the same offer.
-    pub fn claim(
-        &mut self,
-        rule: &Arc<Rule>,
-        id: ReaderId,
-        reply: FillReply,
-        now: Instant,
-    ) -> Option<FillReply> {
-        if self.claim.is_some() {
-            return Some(reply);
+    /// The result says whether the flight now needs a step.
+    pub fn join(&mut self, rule: &Arc<Rule>, reader: Reader, reply: Reply) -> bool {
+        if let Some(builds) = rule.builds().filter(|_| !Arc::ptr_eq(&self.rule, rule)) {
+            (self.rule, self.builds) = (rule.clone(), builds.clone());
         }
-        self.adopt(rule);
-        self.claim =
-            Some(Claim { id, reply, deadline: now + CLAIM_TIMEOUT.min(self.history.fill_timeout()) });
-        None
+        let seat = reader.pool.as_ref().and_then(|pool| pool.seat());
+        self.waiters.push(reader, reply).seat = seat;
+        self.wake()
     }
 
-    pub fn leave(&mut self, id: ReaderId) -> Option<FillReply> {
-        self.claim
-            .take_if(|claim| claim.id == id)
-            .map(|claim| claim.reply)
-            .or_else(|| self.readers.remove(id))
+    pub fn urge(&mut self, id: ReaderId, patience: Patience) -> Option<Reply> {
+        self.wake();
+        self.waiters.urge(id, patience)
     }
 
-    /// Notes that the key may have been written.
-    pub fn wake(&mut self) {
+    /// Notes that the key may have been written. The result says whether the flight now needs a step.
+    pub fn wake(&mut self) -> bool {
         match &mut self.looking {
             Some(looking) => looking.outdated = true,
             None => self.look_at = None,
         }
+        self.looking.is_none()
     }
 
-    /// Makes the flight release its readers. A build keeps its lease, as its write may come through another proxy.
+    /// Makes the flight release its readers. The record stays, as the write may come through another proxy.
     pub fn stop(&mut self) {
         self.stopping = true;
     }
 
-    /// Stops measuring the build that this proxy handed out, so that the flight ends once nobody waits.
-    pub fn forget_build(&mut self) {
-        self.own_build = None;
-    }
-
     pub fn step(&mut self, event: Option<Event>, cx: &mut Context) -> Progress {
-        if self.stopping {
-            self.forget_build();
-            self.release_everyone(cx);
-        }
         if let Some(Event::Replied(id, reply)) = event
             && let Some(mut looking) = self.looking.take_if(|looking| looking.request == id)
         {
-            match looking.look.read(reply) {
-                Ok(Step::Done(found)) => self.on_found(found, looking, cx),
-                Ok(Step::CallAgain) => self.send(looking, cx),
+            match looking.update.read(reply) {
+                Ok(Step::Done(status)) => self.on_status(status, &looking, cx),
+                Ok(Step::CallAgain) => {
+                    looking.request = cx.call(looking.update.call(&self.key));
+                    self.looking = Some(looking);
+                }
                 Err(error) => self.on_error(&error, cx),
             }
         }
-        self.release_overdue(cx);
-        if let Some(intent) = self.due_look(cx.now) {
-            self.look(intent, cx.new_token(), cx);
+        if self.stopping {
+            self.release_unrecorded(cx, |_| true);
+        }
+        // Even a Redis that does not answer keeps nobody past the time-out.
+        let (timeout, now) = (self.builds.fill_timeout, cx.now);
+        let last_chance =
+            self.looking.as_ref().map(|looking| looking.sent + LAST_LOOK.max(timeout.min(SHORTEST_STAY)));
+        if last_chance.is_some_and(|time| time <= now) {
+            self.release_unrecorded(cx, |waiter| waiter.reader.since + timeout <= now);
         }
 
-        let is_needed = !self.readers.is_empty() || self.own_build.is_some();
-        if self.looking.is_none() && !is_needed {
-            return Progress::Ended;
-        }
-        let look_at = self.look_at.filter(|_| self.looking.is_none());
-        let times = [look_at, self.readers.next_deadline(), self.claim.as_ref().map(|claim| claim.deadline)];
-        Progress::Pending(times.into_iter().flatten().min())
-    }
-
-    fn due_look(&self, now: Instant) -> Option<Intent> {
-        if self.looking.is_some() {
-            None
-        } else if self.claim.is_some() {
-            Some(Intent::Refresh)
-        } else if self.look_at.is_some_and(|time| now < time) {
-            None
-        } else if !self.readers.is_empty() {
-            Some(Intent::Read)
-        } else {
-            self.own_build.as_ref().map(|_| Intent::Watch)
-        }
-    }
-
-    fn look(&mut self, intent: Intent, token: String, cx: &mut Context) {
-        // Only a read answers the readers, so after any other look they need one of their own.
-        let (cutoff, outdated) = match intent {
-            Intent::Read => (self.readers.cutoff(), false),
-            _ => (ReaderId::default(), !self.readers.is_empty()),
+        let Some(deadline) = self.waiters.iter().map(|waiter| waiter.reader.since + timeout).min() else {
+            return if self.looking.is_some() { Progress::Pending(None) } else { Progress::Ended };
         };
-        let look = Look::new(self.rule.clone(), intent, token);
-        self.send(Looking { request: self.last_request, look, cutoff, outdated }, cx);
+        if let Some(last_chance) = last_chance {
+            return Progress::Pending(Some(deadline.max(last_chance)));
+        }
+        match self.look_at.filter(|time| now < *time) {
+            Some(time) => Progress::Pending(Some(time)),
+            None => {
+                self.look(cx);
+                self.step(None, cx)
+            }
+        }
     }
 
-    fn send(&mut self, looking: Looking, cx: &mut Context) {
-        let request = self.last_request.next();
-        cx.actions.push(Action::Call(request, looking.look.call(&self.key)));
-        self.looking = Some(Looking { request, ..looking });
-    }
-
-    fn on_found(&mut self, found: Found, Looking { look, cutoff, outdated, .. }: Looking, cx: &mut Context) {
-        self.measure(&found, cx.now);
-        let claim = self.claim.take_if(|_| look.intent() == Intent::Refresh).map(|claim| claim.reply);
-        self.look_at = None;
-        let left = match found {
-            Found::Acquired { copy } => {
-                let token = look.into_token();
-                let Some(builder) = claim.or_else(|| self.readers.pop_first()) else {
-                    return self.look(Intent::Release, token, cx);
-                };
-                cx.deliver(Delivery::fill(builder, Fill::Build));
-                self.rule.metrics.builds.inc();
-                self.own_build = Some(Build { token: token.clone(), began: cx.now });
-                self.hold(token, copy, cutoff, cx);
-                self.history.fill_timeout()
-            }
-            Found::Held { holder, left, copy } => {
-                decline(claim, cx);
-                self.hold(holder, copy, cutoff, cx);
-                left
-            }
-            Found::Present(value) => {
-                decline(claim, cx);
-                return self.readers.answer(cutoff, &value.map_or(Fill::Miss, Fill::Value), cx);
-            }
-            Found::Unfilled { .. } | Found::Missing => {
-                decline(claim, cx);
-                return self.readers.answer(cutoff, &Fill::Miss, cx);
-            }
+    fn look(&mut self, cx: &mut Context) {
+        let leaving = self.choose_leaving(cx.now);
+        let mut readers = Readers {
+            leaving: leaving.len(),
+            overdue: self.builds.history().overdue(),
+            unwanted: self.unwanted.take_if(|unwanted| unwanted.1 <= cx.now).map(|unwanted| unwanted.0),
+            ..Readers::default()
         };
-        let pause = match &self.own_build {
-            Some(build) if self.readers.is_empty() => FIRST_WATCH.max(cx.now - build.began),
-            _ => POLL,
+        let mut chosen = leaving.iter().peekable();
+        for waiter in self.waiters.iter() {
+            let cause = chosen.next_if(|chosen| chosen.0 == waiter.place()).map(|chosen| chosen.1);
+            readers.all += 1;
+            readers.rereads += usize::from(is_uncounted(waiter, cause));
+            readers.crowded += usize::from(cause.is_none() && waiter.reader.patience == Patience::Crowded);
+        }
+        let update = self.rule.update(Operation::Read(readers), cx.random.u64(..));
+        let (request, cutoff) = (cx.call(update.call(&self.key)), self.waiters.cutoff());
+        self.looking = Some(Looking { request, update, sent: cx.now, cutoff, leaving, outdated: false });
+    }
+
+    /// The readers who are not to wait for someone else's build, each with the reason.
+    fn choose_leaving(&self, now: Instant) -> Vec<(Cutoff, DuplicateCause)> {
+        let (crowded_paused, all_paused) = self.builds.history().is_paused(self.key.name(), now);
+        let mut allowance: Allowance = self
+            .builds
+            .ledger()
+            .get(self.key.name())
+            .map(|entry| entry.allowance.clone())
+            .unwrap_or_default();
+        let choose = |waiter: &Waiter| {
+            let Reader { id, since, patience, shares_connection, pool } = &waiter.reader;
+            let crowded = *patience == Patience::Crowded;
+            let cause = if allowance.take_reread(id.connection) {
+                // On a shared connection it is most likely another thread, and so one more build.
+                let _ = *shares_connection && allowance.take_spare();
+                DuplicateCause::SecondRead
+            } else if all_paused || (crowded && crowded_paused) {
+                DuplicateCause::Paused
+            } else if *patience == Patience::None {
+                DuplicateCause::Pipeline
+            } else if *since + self.builds.fill_timeout <= now + LAST_LOOK {
+                DuplicateCause::TimedOut
+            } else if pool.is_some() && waiter.seat.is_none() {
+                DuplicateCause::PoolLimit
+            } else if crowded && allowance.take_spare() {
+                DuplicateCause::SharedConnection
+            } else {
+                return None;
+            };
+            Some((waiter.place(), cause))
         };
-        self.look_at = (!outdated).then(|| cx.now + pause.min(left + ROUNDING));
+        self.waiters.iter().filter_map(choose).collect()
     }
 
-    /// Serves the readers up to `cutoff` while the build with this token is under way.
-    fn hold(&mut self, token: String, copy: Option<Bytes>, cutoff: ReaderId, cx: &mut Context) {
-        self.awaited = Some(token).filter(|token| self.given_up.as_ref() != Some(token));
-        match copy {
-            Some(copy) => self.readers.answer(cutoff, &Fill::Value(copy), cx),
-            None if self.history.holds_readers(cx.now) => self.readers.hold(cutoff, &self.rule, cx),
-            None => self.readers.answer(cutoff, &Fill::Miss, cx),
+    fn on_status(&mut self, status: Status, looking: &Looking, cx: &mut Context) {
+        cx.actions
+            .extend(self.rule.note_status(&status).map(|guard| Action::Guard(self.rule.clone(), guard)));
+        for waiter in self.waiters.iter_mut().take_while(|waiter| waiter.place() <= looking.cutoff) {
+            waiter.stamp =
+                waiter.stamp.filter(|stamp| stamp.record == status.stamp.record).or(Some(status.stamp));
         }
+        let pause = match status.state {
+            State::Removed => Duration::ZERO,
+            State::Present => self.on_value(&status, looking, cx),
+            _ => self.on_missing(&status, looking, cx),
+        };
+        for waiter in self.waiters.iter_mut().filter(|waiter| waiter.stamp.is_some() && !waiter.is_held()) {
+            waiter.hold(&self.rule.metrics);
+            waiter.tell_waiting(cx);
+            self.awaited.get_or_insert_with(|| self.builds.count_awaited());
+        }
+        let last_looks =
+            self.waiters.iter().map(|waiter| waiter.reader.since + self.builds.fill_timeout - LAST_LOOK);
+        let times = last_looks.filter(|time| *time > looking.sent).chain([cx.now + pause]);
+        self.look_at = times.min().filter(|_| !looking.outdated);
     }
 
-    /// Learns how the build that was under way has ended, if it has.
-    fn measure(&mut self, found: &Found, now: Instant) {
-        match found {
-            Found::Present(_) if self.awaited.take().is_some() => self.history.note_filled(),
-            Found::Unfilled { .. } => self.note_vain_wait(now),
-            _ => {}
-        }
-        let goes_on = |build: &Build| matches!(found, Found::Held { holder, .. } if *holder == build.token);
-        let Some(build) = self.own_build.take_if(|build| !goes_on(build)) else { return };
-        if let Found::Present(_) = found {
-            self.history.note_build(now - build.began);
-        } else if matches!(found, Found::Unfilled { holder } if *holder == build.token)
-            || now >= build.began + self.history.fill_timeout()
-        {
-            self.rule.metrics.build_timeouts.inc();
-        }
+    /// Wakes the readers for whom the value is new enough, and says when to look again for the others.
+    fn on_value(&mut self, status: &Status, looking: &Looking, cx: &mut Context) -> Duration {
+        let is_late = |waiter: &Waiter| {
+            status.stamp.record > 0 && waiter.stamp.is_some_and(|stamp| stamp.round > status.value_round)
+        };
+        self.waiters.answer_each(cx, |waiter| {
+            (waiter.place() <= looking.cutoff && !is_late(waiter)).then_some(Answer::Written)
+        });
+        let late = self.waiters.iter().filter_map(|waiter| waiter.stamp).last();
+        let removal = self.unwanted.map_or(cx.now + GRACE, |unwanted| unwanted.1);
+        self.unwanted = late.map(|stamp| (stamp, removal));
+        self.unwanted.map_or(Duration::ZERO, |unwanted| unwanted.1.saturating_duration_since(cx.now))
     }
 
-    /// Counts once for each build, and only if somebody was held up by it.
-    fn note_vain_wait(&mut self, now: Instant) {
-        if self.readers.are_held() && self.awaited.is_some() {
-            self.given_up = self.awaited.take();
-            self.history.note_vain_wait(now);
+    /// Gives out the nils that the record has granted, and says when to look again.
+    fn on_missing(&mut self, status: &Status, looking: &Looking, cx: &mut Context) -> Duration {
+        let (metrics, name, now) = (&self.rule.metrics, self.key.name(), cx.now);
+        let mut ledger = self.builds.ledger();
+        let entry = ledger.touch(name, now);
+        entry.follow((status.stamp.record, status.build));
+
+        let sets_free = |waiter: &Waiter| match status.state {
+            State::Unfilled if waiter.is_held() => Some(DuplicateCause::TimedOut),
+            State::Unfilled => Some(DuplicateCause::Unfilled),
+            State::Overdue if waiter.reader.patience == Patience::Crowded => Some(DuplicateCause::Overdue),
+            _ => None,
+        };
+        let chosen = |waiter: &Waiter| {
+            let found = looking.leaving.binary_search_by(|chosen| chosen.0.cmp(&waiter.place()));
+            found.ok().map(|index| looking.leaving[index].1).or_else(|| sets_free(waiter))
+        };
+        let asked = |waiter: &Waiter| waiter.place() <= looking.cutoff;
+        let leaving = self.waiters.iter().filter(|waiter| asked(waiter) && chosen(waiter).is_some()).count();
+        let (mut left, mut for_others) = (status.granted, status.granted.saturating_sub(leaving));
+        let mut is_first = status.state == State::First;
+        self.waiters.answer_each(cx, |waiter| {
+            left.checked_sub(1).filter(|_| asked(waiter))?;
+            let cause = chosen(waiter);
+            if cause.is_none() {
+                for_others = for_others.checked_sub(1)?;
+            }
+            left -= 1;
+            let (reader, builds) = (&waiter.reader, std::mem::take(&mut is_first));
+            let cause = cause.unwrap_or(DuplicateCause::Overdue);
+            if builds {
+                metrics.builds.inc();
+            } else {
+                metrics.duplicate_build(cause);
+                let rereads =
+                    cause == DuplicateCause::SecondRead && entry.allowance.take_reread(reader.id.connection);
+                let _ = (cause == DuplicateCause::SharedConnection || (rereads && reader.shares_connection))
+                    && entry.allowance.take_spare();
+                if waiter.is_held() && matches!(cause, DuplicateCause::TimedOut | DuplicateCause::Overdue) {
+                    let crowded =
+                        reader.patience == Patience::Crowded || entry.release.is_some_and(|it| it.crowded);
+                    entry.release =
+                        Some(Release { at: now, timed_out: cause == DuplicateCause::TimedOut, crowded });
+                }
+                let timed_out = matches!(cause, DuplicateCause::TimedOut | DuplicateCause::Unfilled);
+                if timed_out && !std::mem::replace(&mut entry.timed_out, true) {
+                    metrics.build_timeouts.inc();
+                }
+            }
+            if builds || !is_uncounted(waiter, Some(cause)) {
+                entry.add(Nil::new(reader, status.stamp, looking.sent));
+            }
+            Some(if builds || cause == DuplicateCause::Overdue { Answer::Build } else { Answer::Nil(cause) })
+        });
+        entry.waited |= self.waiters.iter().any(asked);
+        let dropped = ledger.trim(now);
+        drop(ledger);
+        self.tidy(dropped, status.state == State::First, cx);
+
+        // The builder's second read, or a spare nil, may have become possible with this very nil.
+        if status.granted > 0 && !self.choose_leaving(now).is_empty() {
+            return Duration::ZERO;
+        }
+        let keys = self.awaited.as_ref().map_or(0, Arc::strong_count) as u32;
+        status.changes_in.max(Duration::from_millis(1)).min(POLL * (keys / KEYS_POLLED).max(1))
+    }
+
+    /// Removes the records that the ledger has no room for, and lists a key whose build begins.
+    fn tidy(&self, dropped: Vec<Dropped>, begins: bool, cx: &mut Context) {
+        let mut has_room = true;
+        for dropped in dropped {
+            match dropped {
+                Dropped::Unwritten(key) => self.rule.metrics.note_obstacle(Obstacle::NeverFilled, &key),
+                Dropped::ForRoom(key) => {
+                    let eviction = self.rule.update(Operation::Evict, cx.random.u64(..));
+                    cx.actions.push(Action::Send(eviction.record_alone(&self.rule.key(key))));
+                    has_room = false;
+                }
+            }
+        }
+        // A change in the database finds the build by these lists. A flood of misses must not fill them.
+        if begins && has_room {
+            cx.actions
+                .extend(listings(&self.rule, &self.key, Some(ledger::MEMORY)).into_iter().map(Action::Send));
         }
     }
 
@@ -271,32 +325,21 @@ impl FillFlight {
         let rule = &self.rule.config.name;
         warn!(rule, "no lease can be taken, so every reader of a missing key builds it: {error}");
         store_failure(error).into_iter().for_each(|cause| self.rule.metrics.store_failed(cause));
-        self.forget_build();
-        self.release_everyone(cx);
+        self.release_unrecorded(cx, |_| true);
     }
 
-    fn release_overdue(&mut self, cx: &mut Context) {
-        if self.readers.next_deadline().is_some_and(|deadline| deadline <= cx.now) {
-            self.note_vain_wait(cx.now);
-            self.readers.release_overdue(cx);
-        }
-        decline(self.claim.take_if(|claim| claim.deadline <= cx.now).map(|claim| claim.reply), cx);
-    }
-
-    fn release_everyone(&mut self, cx: &mut Context) {
-        decline(self.claim.take().map(|claim| claim.reply), cx);
-        self.readers.answer(self.readers.cutoff(), &Fill::Miss, cx);
-    }
-
-    fn adopt(&mut self, rule: &Arc<Rule>) {
-        if let Some(history) = rule.builds().filter(|_| !Arc::ptr_eq(&self.rule, rule)) {
-            (self.rule, self.history) = (rule.clone(), history.clone());
-        }
+    /// Gives readers a nil that no record counts.
+    fn release_unrecorded(&mut self, cx: &mut Context, chosen: impl Fn(&Waiter) -> bool) {
+        self.waiters.answer_each(cx, |waiter| {
+            chosen(waiter).then(|| {
+                self.rule.metrics.duplicate_build(DuplicateCause::Unrecorded);
+                Answer::Nil(DuplicateCause::Unrecorded)
+            })
+        });
     }
 }
 
-fn decline(claim: Option<FillReply>, cx: &mut Context) {
-    if let Some(reply) = claim {
-        cx.deliver(Delivery::fill(reply, Fill::Miss));
-    }
+/// Whether a nil goes to a thread that has one already, so that no further write is to be expected.
+fn is_uncounted(waiter: &Waiter, cause: Option<DuplicateCause>) -> bool {
+    cause == Some(DuplicateCause::SecondRead) && !waiter.reader.shares_connection
 }

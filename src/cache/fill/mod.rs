@@ -1,11 +1,14 @@
-//! Rules that the client fills: one reader in the fleet builds a missing value, and the others wait for its write.
+//! Rules that the client fills: one reader builds a missing value, the others wait, and an old value does not stay.
 
+pub mod builds;
 mod flight;
-mod lease;
-mod readers;
-#[cfg(test)]
-mod tests;
+mod history;
+mod ledger;
+pub mod record;
+mod refreshes;
+mod written;
 
 pub use flight::FillFlight;
-pub use lease::{EndBuild, UNFILLED_FOR};
-pub use readers::ReaderId;
+pub use record::{Operation, Status};
+pub use refreshes::Due;
+pub use written::{Writer, Written};

@@ -9,14 +9,16 @@ local old_life, old_digest = tonumber(ARGV[5]), ARGV[6]
 local settling = settle and redis.call('PTTL', settle) or -2
 local life = key and redis.call('PTTL', key) or -2
 local exists = life ~= -2
-local aged = exists and settling < 0 and (not old_life or (life <= old_life and (life < 0) == (old_life < 0)))
+-- The record comes first, so that a large value is not read at each look while nothing can be done about it.
+local record = redis.call('GET', side) or ''
+local kind, rest = string.sub(record, 1, 1), string.sub(record, 2)
+-- The TTL of a value whose life was cut short says nothing about its age.
+local is_short = settling >= 0 or kind == 'D'
+local aged = exists and not is_short and (not old_life or (life <= old_life and (life < 0) == (old_life < 0)))
 local function found(state, text, number)
   return { state, text or '', number or 0, life, settling }
 end
 
--- The record comes first, so that a large value is not read at each look while nothing can be done about it.
-local record = redis.call('GET', side) or ''
-local kind, rest = string.sub(record, 1, 1), string.sub(record, 2)
 local failures = 0
 if aged or not exists then
   if kind == 'L' and rest ~= token then
@@ -40,7 +42,7 @@ if type(value) == 'table' then
 elseif value then
   digest = aged and old_digest ~= '' and redis.sha1hex(value)
   if not digest or (digest ~= old_digest and (old_digest ~= '*' or value == '')) then
-    return found('present', value)
+    return found('present', value, is_short and 1)
   end
 end
 

@@ -28,6 +28,8 @@ end
 
 if verdict ~= 'accepted' or record == '' or redis.pcall('SET', side, record, 'PX', record_ms).err then
   redis.call('DEL', side)
+elseif string.sub(record, 1, 1) == 'D' then
+  redis.pcall('PUBLISH', channel, 'doubt ' .. string.sub(record, 2) .. ' ' .. value_ms .. ' ' .. message)
 end
 local published = redis.pcall('PUBLISH', channel, message)
 return { verdict, store_error or '', type(published) == 'table' and published.err or '' }

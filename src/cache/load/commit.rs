@@ -9,6 +9,7 @@ use crate::cache::answer::Failure;
 use crate::cache::call::{Call, CallResult, Exchange, Script, Step, is_migration, millis, parse, time_left};
 use crate::cache::keys::{Key, Side};
 use crate::cache::policy::Stored;
+use crate::cache::stamp::Guard;
 use crate::upstream::{CallError, Purpose};
 
 static COMMIT: Script = Script::new(include_str!("commit.lua"));
@@ -17,12 +18,15 @@ static COMMIT: Script = Script::new(include_str!("commit.lua"));
 const KEPT_FOR: Duration = Duration::from_secs(5);
 /// Redis and the proxy each round a time to whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
+/// The record of a doubt outlives its value by this, for a guard that comes late.
+const GUARD_MARGIN: Duration = Duration::from_secs(1);
 /// The most digits that a TTL has.
 const TTL_DIGITS: usize = 20;
 
 /// What a lease leaves behind.
 pub enum Ending {
-    Value(Stored),
+    /// With the guard that it needs, if its life was cut short.
+    Value(Stored, Option<Guard>),
     /// Absence that is remembered for so long.
     Absent(Duration),
     /// Absence that only those who waited for this lease are told of, within so long.
@@ -73,10 +77,11 @@ impl Commit {
         match &self.ending {
             // Checking the lease and then writing the key would let a write slip between. The side key takes both at
             // once.
-            Ending::Value(Stored { bytes, ttl }) if replaced.is_none() => {
+            Ending::Value(Stored { bytes, ttl }, _) if replaced.is_none() => {
                 ([b"V", &bytes[..]].concat(), ttl.map_or(KEPT_FOR, |ttl| ttl.min(KEPT_FOR)))
             }
-            Ending::Value(_) | Ending::Release => (Vec::new(), Duration::ZERO),
+            Ending::Value(_, Some(guard)) => (format!("D{}", guard.id).into(), guard.after + GUARD_MARGIN),
+            Ending::Value(..) | Ending::Release => (Vec::new(), Duration::ZERO),
             Ending::Absent(time) => (b"A".into(), *time),
             Ending::AbsentOnce(time) => (format!("N{token}").into(), *time),
             Ending::Failed(cause) => {
@@ -86,7 +91,7 @@ impl Commit {
     }
 
     fn value(&self) -> Option<&Stored> {
-        if let Ending::Value(stored) = &self.ending { Some(stored) } else { None }
+        if let Ending::Value(stored, _) = &self.ending { Some(stored) } else { None }
     }
 }
 

@@ -13,14 +13,15 @@ use tracing::warn;
 use super::commit::{Commit, Committed, Ending, Verdict};
 use super::lease::{Found, Lease, Look, MISSING, Outdated, Renewal};
 use super::loaded::{Loaded, absent_answer, value_answer};
-use super::waiters::{Cutoff, Waiters};
 use crate::cache::action::{Action, Context, Event, FetchResult, Progress, RequestId};
-use crate::cache::answer::{Answer, Failure, LoadReply};
-use crate::cache::call::{Call, CallResult, Exchange, Step, store_failure};
+use crate::cache::answer::{Answer, Failure, Patience, Reader, ReaderId, Reply};
+use crate::cache::call::{CallResult, Exchange, Step, store_failure};
 use crate::cache::keys::Key;
 use crate::cache::listing::Listing;
 use crate::cache::policy::Life;
 use crate::cache::rules::Rule;
+use crate::cache::stamp::Guard;
+use crate::cache::waiters::{Cutoff, Waiters};
 use crate::config::Strategy;
 use crate::origin::{Reservation, Urgency};
 use crate::telemetry::Outcome;
@@ -36,6 +37,8 @@ const RENEWALS: u32 = 3;
 /// A refresh that leaves neither a value nor a record in Redis leaves its key stale, and the key's readers would have
 /// it tried again without pause.
 const PAUSE: Duration = Duration::from_secs(1);
+/// A value whose fetch began within `settle` lives until that is up, and at least this long.
+const DOUBTED_LIFE: Duration = Duration::from_secs(1);
 
 /// Why a flight is started.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,8 +52,9 @@ pub enum Demand {
 
 pub struct LoadFlight {
     key: Key,
-    /// The latest reader's, so that a reload reaches a flight that never ends.
+    /// The rule of the load under way, and the latest reader's, under which the next begins.
     rule: Arc<Rule>,
+    next_rule: Arc<Rule>,
     demand: Demand,
     urgency: Urgency,
     /// Room in the origin's queue, until the first fetch ends or the flight finds that it needs none.
@@ -59,10 +63,12 @@ pub struct LoadFlight {
     phase: Phase,
     round: Round,
     /// Fetches that lost their lease. Each goes on for the readers who came before it began.
-    revoked: Vec<(RequestId, Waiters)>,
+    revoked: Vec<(RequestId, Arc<Rule>, Waiters)>,
     /// The readers who came before the key was first written through this proxy, since the fetch began.
     before_write: Option<Cutoff>,
-    last_request: RequestId,
+    /// When the present round began, and its count among the rule's overdue ones.
+    began: Instant,
+    overdue: Option<Arc<()>>,
     stopping: bool,
 }
 
@@ -113,11 +119,11 @@ struct Fetch {
     request: RequestId,
     /// These readers' GETs were sent before the fetch began, so any write that they must see came before it too.
     early: Cutoff,
-    guard: Guard,
+    witness: Witness,
 }
 
 /// What tells whether a write came during a fetch, and so whether later readers may share it.
-enum Guard {
+enum Witness {
     /// A write through any proxy revokes the lease. It is next renewed at this time, unless a renewal is on its way.
     Lease {
         lease: Lease,
@@ -133,6 +139,7 @@ enum Guard {
 /// A fetch's result, which its readers get once Redis has judged it.
 struct Outgoing {
     loaded: Loaded,
+    guard: Option<Guard>,
     early: Cutoff,
     /// Who shares it unless it is refused. `None` if it is not offered to Redis at all.
     accepted: Option<Cutoff>,
@@ -146,12 +153,13 @@ impl LoadFlight {
         rule: &Arc<Rule>,
         key: Key,
         demand: Demand,
-        urgency: Urgency,
-        room: Option<Reservation>,
+        (urgency, room): (Urgency, Option<Reservation>),
+        now: Instant,
     ) -> Self {
         Self {
             key,
             rule: rule.clone(),
+            next_rule: rule.clone(),
             demand,
             urgency,
             reservation: room,
@@ -160,22 +168,32 @@ impl LoadFlight {
             round: Round::default(),
             revoked: Vec::new(),
             before_write: None,
-            last_request: RequestId::default(),
+            began: now,
+            overdue: None,
             stopping: false,
         }
     }
 
-    pub fn join(&mut self, rule: &Arc<Rule>, reply: LoadReply, now: Instant) {
-        if !Arc::ptr_eq(&self.rule, rule) {
-            self.rule = rule.clone();
+    /// The result says whether the flight now needs a step.
+    pub fn join(&mut self, rule: &Arc<Rule>, reader: Reader, reply: Reply) -> bool {
+        if !Arc::ptr_eq(&self.next_rule, rule) {
+            self.next_rule = rule.clone();
         }
-        self.waiters.push(rule, reply, now);
+        let is_crowded = reader.patience == Patience::Crowded;
+        self.waiters.push(reader, reply).hold(&rule.metrics);
         self.urgency.raise();
+        is_crowded || self.needs_step()
     }
 
-    /// Notes that another proxy's lease on the key has ended.
-    pub fn wake(&mut self) {
+    pub fn urge(&mut self, id: ReaderId, patience: Patience) -> Option<Reply> {
+        self.revoked.iter_mut().for_each(|revoked| drop(revoked.2.urge(id, patience)));
+        self.waiters.urge(id, patience)
+    }
+
+    /// Notes that another proxy's lease on the key has ended. The result says whether the flight now needs a step.
+    pub fn wake(&mut self) -> bool {
         self.round.woken = true;
+        self.needs_step()
     }
 
     pub fn note_write(&mut self) {
@@ -187,8 +205,7 @@ impl LoadFlight {
         self.stopping = true;
     }
 
-    /// Whether one of the calls above has given the flight something to do.
-    pub fn needs_step(&self) -> bool {
+    fn needs_step(&self) -> bool {
         match self.phase {
             Phase::Waiting { .. } if self.round.woken => true,
             Phase::Pausing { .. } | Phase::Idle if !self.waiters.is_empty() => true,
@@ -210,14 +227,38 @@ impl LoadFlight {
         ) {
             self.reservation = None;
         }
-        match &self.phase {
-            Phase::Idle if self.revoked.is_empty() => Progress::Ended,
-            Phase::Waiting { until } | Phase::Pausing { until, .. } => Progress::Pending(Some(*until)),
-            Phase::Fetching(Fetch { guard: Guard::Lease { renew_at, renewal: None, .. }, .. }) => {
-                Progress::Pending(Some(*renew_at))
+        let time = match &self.phase {
+            Phase::Idle if self.revoked.is_empty() => return Progress::Ended,
+            Phase::Waiting { until } | Phase::Pausing { until, .. } => Some(*until),
+            Phase::Fetching(Fetch { witness: Witness::Lease { renew_at, renewal: None, .. }, .. }) => {
+                Some(*renew_at)
             }
-            _ => Progress::Pending(None),
+            _ => None,
+        };
+        Progress::Pending(time.into_iter().chain(self.release_crowded(cx)).min())
+    }
+
+    /// Fails the readers who hold up others, if the fetch is overdue or the origin is stuck. Otherwise it says when the
+    /// fetch will be overdue. The load goes on in any case.
+    fn release_crowded(&mut self, cx: &mut Context) -> Option<Instant> {
+        let fetching =
+            matches!(self.phase, Phase::Fetching(_) | Phase::Waiting { .. }) || !self.revoked.is_empty();
+        let (limit, is_stuck) = fetching.then(|| self.rule.pace().limit())??;
+        let due = Some(self.began + limit).filter(|due| cx.now < *due);
+        if due.is_none() {
+            self.overdue.get_or_insert_with(|| self.rule.pace().count_overdue());
         }
+        if due.is_none() || is_stuck {
+            for waiters in self.revoked.iter_mut().map(|revoked| &mut revoked.2).chain([&mut self.waiters]) {
+                waiters.answer_each(cx, |waiter| {
+                    (waiter.reader.patience == Patience::Crowded).then_some(Answer::Failed(Failure::Overdue))
+                });
+            }
+        }
+        // Another key may show sooner that the origin is stuck.
+        let is_crowded =
+            self.waiters.iter().next().is_some_and(|waiter| waiter.reader.patience == Patience::Crowded);
+        due.map(|due| if is_crowded { due.min(cx.now + POLL) } else { due })
     }
 
     fn on_event(&mut self, event: Event, cx: &mut Context) -> Phase {
@@ -228,7 +269,7 @@ impl LoadFlight {
                 match look.read(reply) {
                     Ok(Step::Done(found)) => self.on_found(found, cutoff, for_readers, cx),
                     Ok(Step::CallAgain) => {
-                        let request = self.call(look.call(&self.key), cx);
+                        let request = cx.call(look.call(&self.key));
                         Phase::Looking { request, look, cutoff, for_readers }
                     }
                     Err(error) => self.on_no_lease(&error, cx),
@@ -256,9 +297,9 @@ impl LoadFlight {
                 }
             }
             (phase, Event::Fetched(id, fetched)) => {
-                if let Some(place) = self.revoked.iter().position(|(request, _)| *request == id) {
-                    let answer = Loaded::new(&self.rule, fetched, None, cx).answer(&self.rule, false);
-                    self.revoked.swap_remove(place).1.answer_all(answer, cx);
+                if let Some(place) = self.revoked.iter().position(|revoked| revoked.0 == id) {
+                    let (_, rule, mut waiters) = self.revoked.swap_remove(place);
+                    waiters.answer_all(Loaded::new(&rule, fetched, None, cx).answer(&rule, false), cx);
                 }
                 phase
             }
@@ -269,18 +310,18 @@ impl LoadFlight {
     /// Does what has become due without an event.
     fn on_time(&mut self, cx: &mut Context) -> Phase {
         match mem::replace(&mut self.phase, Phase::Idle) {
-            Phase::Fetching(Fetch { request, guard, .. }) if self.stopping => {
+            Phase::Fetching(Fetch { request, witness, .. }) if self.stopping => {
                 cx.actions.push(Action::Cancel(request));
-                if let Guard::Lease { lease, .. } = guard { self.release(lease, cx) } else { Phase::Idle }
+                if let Witness::Lease { lease, .. } = witness { self.release(lease, cx) } else { Phase::Idle }
             }
             Phase::Starting | Phase::Waiting { .. } | Phase::Pausing { .. } if self.stopping => Phase::Idle,
             Phase::Starting => self.look(cx),
             Phase::Waiting { until } if until <= cx.now || self.round.woken => self.look(cx),
             Phase::Fetching(mut fetch) => {
-                if let Guard::Lease { lease, renew_at, renewal: renewal @ None, .. } = &mut fetch.guard
+                if let Witness::Lease { lease, renew_at, renewal: renewal @ None, .. } = &mut fetch.witness
                     && *renew_at <= cx.now
                 {
-                    *renewal = Some(self.call(lease.renew(&self.key, self.rule.lease_ttl()), cx));
+                    *renewal = Some(cx.call(lease.renew(&self.key, self.rule.lease_ttl())));
                 }
                 Phase::Fetching(fetch)
             }
@@ -298,7 +339,7 @@ impl LoadFlight {
     }
 
     fn next_round(&mut self, cx: &mut Context) -> Phase {
-        self.round = Round::default();
+        (self.round, self.began, self.overdue) = (Round::default(), cx.now, None);
         if let Demand::Refresh(_) = self.demand {
             self.demand = Demand::Read;
         }
@@ -306,6 +347,7 @@ impl LoadFlight {
     }
 
     fn look(&mut self, cx: &mut Context) -> Phase {
+        self.rule.clone_from(&self.next_rule);
         let (policy, for_readers) = (self.rule.policy(), !self.waiters.is_empty());
         let outdated = self.round.outdated.clone().unwrap_or_else(|| match for_readers {
             _ if policy.envelope => Outdated::Unread(None),
@@ -315,7 +357,7 @@ impl LoadFlight {
         });
         let look = Look::new(&self.rule, cx.new_token(), self.round.holder.clone(), outdated, cx.now);
         self.round.woken = false;
-        let request = self.call(look.call(&self.key), cx);
+        let request = cx.call(look.call(&self.key));
         Phase::Looking { request, look, cutoff: self.waiters.cutoff(), for_readers }
     }
 
@@ -370,13 +412,10 @@ impl LoadFlight {
     }
 
     fn on_held(&mut self, token: String, until: Instant, cx: &mut Context) -> Phase {
-        if let Some(too_early) = cx.now.checked_sub(self.rule.longest_load() + self.rule.lease_ttl()) {
-            self.waiters.answer(
-                self.waiters.cutoff_at(too_early),
-                Answer::Failed(Failure::HolderTooSlow),
-                cx,
-            );
-        }
+        let (longest, now) = (self.rule.longest_load() + self.rule.lease_ttl(), cx.now);
+        self.waiters.answer_each(cx, |waiter| {
+            (waiter.reader.since + longest < now).then_some(Answer::Failed(Failure::HolderTooSlow))
+        });
         if self.waiters.is_empty() {
             return self.next_round(cx);
         }
@@ -386,7 +425,7 @@ impl LoadFlight {
             self.round.holders += 1;
         }
         if self.round.holders >= MOST_HOLDERS {
-            return self.fetch(Guard::Nothing, cx);
+            return self.fetch(Witness::Nothing, cx);
         }
         Phase::Waiting { until: cx.now + POLL }
     }
@@ -403,7 +442,7 @@ impl LoadFlight {
     }
 
     fn list(&mut self, listing: Listing, lease: Option<Lease>, cx: &mut Context) -> Phase {
-        Phase::Listing { request: self.call(listing.call(&self.key), cx), listing, lease }
+        Phase::Listing { request: cx.call(listing.call(&self.key)), listing, lease }
     }
 
     fn on_no_lease(&mut self, error: &CallError, cx: &mut Context) -> Phase {
@@ -413,7 +452,7 @@ impl LoadFlight {
         if self.waiters.is_empty() {
             return Phase::Pausing { until: cx.now + PAUSE, failure: None };
         }
-        self.fetch(if lasting { Guard::LocalWrites } else { Guard::Nothing }, cx)
+        self.fetch(if lasting { Witness::LocalWrites } else { Witness::Nothing }, cx)
     }
 
     fn fetch_under(
@@ -426,18 +465,19 @@ impl LoadFlight {
             return self.release(lease, cx);
         }
         let renew_at = lease.asked_at + self.rule.lease_ttl() / RENEWALS;
-        self.fetch(Guard::Lease { lease, listed, renew_at, renewal: None }, cx)
+        self.fetch(Witness::Lease { lease, listed, renew_at, renewal: None }, cx)
     }
 
-    fn fetch(&mut self, guard: Guard, cx: &mut Context) -> Phase {
-        let request = self.last_request.next();
-        cx.actions.push(Action::Fetch(request, self.rule.clone(), self.urgency.clone()));
+    fn fetch(&mut self, witness: Witness, cx: &mut Context) -> Phase {
+        let request = cx.request(|id| Action::Fetch(id, self.rule.clone(), self.urgency.clone()));
         self.before_write = None;
-        Phase::Fetching(Fetch { request, early: self.waiters.cutoff(), guard })
+        Phase::Fetching(Fetch { request, early: self.waiters.cutoff(), witness })
     }
 
     fn on_renewal(&mut self, mut fetch: Fetch, id: RequestId, reply: CallResult, cx: &mut Context) -> Phase {
-        let Guard::Lease { renew_at, renewal, .. } = &mut fetch.guard else { return Phase::Fetching(fetch) };
+        let Witness::Lease { renew_at, renewal, .. } = &mut fetch.witness else {
+            return Phase::Fetching(fetch);
+        };
         if renewal.take_if(|request| *request == id).is_none() {
             return Phase::Fetching(fetch);
         }
@@ -452,7 +492,7 @@ impl LoadFlight {
                 if early.is_empty() {
                     cx.actions.push(Action::Cancel(fetch.request));
                 } else {
-                    self.revoked.push((fetch.request, early));
+                    self.revoked.push((fetch.request, self.rule.clone(), early));
                 }
                 return self.next_round(cx);
             }
@@ -462,29 +502,33 @@ impl LoadFlight {
 
     fn on_fetched(
         &mut self,
-        Fetch { early, guard, .. }: Fetch,
+        Fetch { early, witness, .. }: Fetch,
         fetched: FetchResult,
         cx: &mut Context,
     ) -> Phase {
-        let Guard::Lease { lease, listed, .. } = guard else {
+        if fetched.is_ok() {
+            self.rule.pace().note_fetch(self.began, cx.now);
+        }
+        let Witness::Lease { lease, listed, .. } = witness else {
             let loaded = Loaded::new(&self.rule, fetched, None, cx);
-            let shared = loaded.is_failure() || matches!(guard, Guard::LocalWrites);
+            let shared = loaded.is_failure() || matches!(witness, Witness::LocalWrites);
             let cutoff = if shared { self.before_write.unwrap_or(self.waiters.cutoff()) } else { early };
             self.waiters.answer(cutoff, loaded.answer(&self.rule, false), cx);
             return self.next_round(cx);
         };
-        let settling = lease.settles_at.map(|time| time.saturating_duration_since(cx.now));
+        // A fetch that began while `settle` was running may have come before the writer's commit.
+        let settling = lease.settles_at.map(|time| time.saturating_duration_since(cx.now).max(DOUBTED_LIFE));
         let settling = settling.into_iter().chain(self.rule.life_limit()).min();
         let loaded = Loaded::new(&self.rule, fetched, settling, cx);
-        // The change log would miss a key that could not be listed. And a fetch that began while `settle` was
-        // running may have come before the writer's commit, so it counts only until that time is up.
-        let usable = listed.is_ok() && (loaded.is_failure() || settling != Some(Duration::ZERO));
-        let ending = if usable { loaded.ending(&self.rule, settling) } else { Ending::Release };
+        // The change log would miss a key that could not be listed.
+        let (usable, guard) = (listed.is_ok(), loaded.guard(settling, cx));
+        let ending = if usable { loaded.ending(&self.rule, settling, guard) } else { Ending::Release };
         // A reader that joins after this may follow a write that the store comes too early to see.
         let accepted = usable.then(|| self.waiters.cutoff());
         let short_stay = loaded.short_stay(&self.rule).filter(|_| lease.found_nothing());
         let shortened = listed.ok().flatten().zip(short_stay).map(|(listing, stay)| listing.shortened(stay));
-        let result = Outgoing { loaded, early, accepted, replaces_value: lease.replaces_value(), shortened };
+        let result =
+            Outgoing { loaded, guard, early, accepted, replaces_value: lease.replaces_value(), shortened };
         self.store(Commit::new(lease, ending, cx.now), Some(result), cx)
     }
 
@@ -493,7 +537,7 @@ impl LoadFlight {
     }
 
     fn store(&mut self, commit: Commit, result: Option<Outgoing>, cx: &mut Context) -> Phase {
-        Phase::Storing { request: self.call(commit.call(&self.key), cx), commit, result }
+        Phase::Storing { request: cx.call(commit.call(&self.key)), commit, result }
     }
 
     fn on_stored(
@@ -502,7 +546,7 @@ impl LoadFlight {
         result: Option<Outgoing>,
         cx: &mut Context,
     ) -> Phase {
-        let Some(Outgoing { loaded, early, accepted, replaces_value, shortened }) = result else {
+        let Some(Outgoing { loaded, guard, early, accepted, replaces_value, shortened }) = result else {
             return Phase::Idle;
         };
         let (verdict, cutoff) = match (self.report(committed), accepted) {
@@ -514,6 +558,8 @@ impl LoadFlight {
             self.rule.metrics.refused_stores.inc();
         } else if let Loaded::Value(stored) = &loaded {
             self.rule.loaded_values().note_stored(self.key.name(), &stored.bytes);
+            self.rule.metrics.doubted_values.inc_by(guard.is_some().into());
+            cx.actions.extend(guard.map(|guard| Action::Guard(self.rule.clone(), guard)));
         }
         self.waiters.answer(cutoff, loaded.answer(&self.rule, verdict == Verdict::Accepted), cx);
         if let (Verdict::Accepted, Some(listing)) = (verdict, shortened) {
@@ -549,16 +595,10 @@ impl LoadFlight {
 
     fn fail_everyone(&mut self, cx: &mut Context) {
         self.waiters.answer_all(Answer::Failed(Failure::Cancelled), cx);
-        for (request, mut waiters) in self.revoked.drain(..) {
+        for (request, _, mut waiters) in self.revoked.drain(..) {
             cx.actions.push(Action::Cancel(request));
             waiters.answer_all(Answer::Failed(Failure::Cancelled), cx);
         }
-    }
-
-    fn call(&mut self, call: Call, cx: &mut Context) -> RequestId {
-        let request = self.last_request.next();
-        cx.actions.push(Action::Call(request, call));
-        request
     }
 
     fn serves_stale(&self) -> bool {

@@ -153,7 +153,7 @@ impl Look {
         let settling = time_left(settling);
         let string = || String::from_utf8_lossy(&text).into_owned();
         Ok(match state.as_str() {
-            "present" => Found::Present { value: text.into(), pttl, settling: settling.is_some() },
+            "present" => Found::Present { value: text.into(), pttl, settling: number == 1 },
             "kept" => Found::Kept(text.into()),
             "foreign" => Found::Foreign,
             "absent" => Found::Absent,

@@ -9,8 +9,10 @@ use super::commit::Ending;
 use super::lease::FAILURE_MEMORY;
 use crate::cache::action::{Context, FetchResult};
 use crate::cache::answer::{Answer, Failure};
+use crate::cache::call::token;
 use crate::cache::policy::Stored;
 use crate::cache::rules::Rule;
+use crate::cache::stamp::Guard;
 use crate::telemetry::Outcome;
 
 pub enum Loaded {
@@ -23,7 +25,7 @@ pub enum Loaded {
 }
 
 impl Loaded {
-    /// `settling` is what is left of the rule's `settle`, if that is running.
+    /// `settling` is the most that the result may live, if it may be old.
     pub fn new(rule: &Rule, fetched: FetchResult, settling: Option<Duration>, cx: &mut Context) -> Self {
         let policy = rule.policy();
         let value = match fetched {
@@ -42,9 +44,9 @@ impl Loaded {
         Self::Value(stored)
     }
 
-    pub fn ending(&self, rule: &Rule, settling: Option<Duration>) -> Ending {
+    pub fn ending(&self, rule: &Rule, settling: Option<Duration>, guard: Option<Guard>) -> Ending {
         match self {
-            Self::Value(stored) => Ending::Value(stored.clone()),
+            Self::Value(stored) => Ending::Value(stored.clone(), guard),
             Self::Absent => match rule.policy().absent_ttl.min(settling.unwrap_or(Duration::MAX)) {
                 Duration::ZERO => Ending::AbsentOnce(rule.lease_ttl()),
                 time => Ending::Absent(time),
@@ -52,6 +54,12 @@ impl Loaded {
             Self::Failed(failure) => Ending::Failed(failure.clone()),
             Self::FailedHere(_) => Ending::Release,
         }
+    }
+
+    /// The guard for a value whose life `settling` has cut short.
+    pub fn guard(&self, settling: Option<Duration>, cx: &mut Context) -> Option<Guard> {
+        let Self::Value(Stored { ttl: Some(ttl), .. }) = self else { return None };
+        (settling == Some(*ttl)).then(|| Guard { id: token(cx.random.u64(..)), after: *ttl })
     }
 
     /// How long it stays in Redis at most, unless it is a value that lasts.

@@ -4,11 +4,9 @@ mod commit;
 mod flight;
 mod lease;
 mod loaded;
-mod old_value;
+pub mod pace;
 #[cfg(test)]
 mod tests;
-mod waiters;
 
 pub use flight::{Demand, LoadFlight};
 pub use lease::FAILURE_MEMORY;
-pub use old_value::OldValue;

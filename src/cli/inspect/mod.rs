@@ -57,11 +57,12 @@ pub fn run(args: Args) -> Result<(), Failure> {
 async fn read(topology: &Topology, db: u32, key: &[u8]) -> Result<Stored, CallError> {
     let [get, pttl] = ["GET", "PTTL"].map(|name| redis::cmd(name).arg(key).take());
     let value = match topology.run::<Option<Vec<u8>>>(Purpose::LargeValue, db, slot_of(key), &get).await {
-        Err(error) if error.code() == "WRONGTYPE" => return Ok(Stored::OtherType),
-        value => value?,
+        Err(error) if error.code() == "WRONGTYPE" => None,
+        value => Some(value?),
     };
     Ok(match (value, topology.run(Purpose::Probe, db, slot_of(key), &pttl).await?) {
-        (Some(value), pttl @ -1..) => Stored::Value { value, pttl },
+        (Some(Some(value)), pttl @ -1..) => Stored::Value { value, pttl },
+        (None, pttl @ -1..) => Stored::OtherType { pttl },
         _ => Stored::Nothing,
     })
 }
@@ -101,9 +102,9 @@ fn show(status: &Status) -> Result<(), Failure> {
         ("build", unbuilt),
         (
             "settling",
-            status
-                .settling_ms
-                .map(|left| format!("it was written lately, so a load is kept only {} more", time(left))),
+            status.settling_ms.map(|left| {
+                format!("it was deleted lately, so for {} a new value is short-lived", time(left))
+            }),
         ),
     ];
     fields.into_iter().try_for_each(|(label, text)| text.map_or(Ok(()), |text| field(label, text)))
@@ -111,6 +112,7 @@ fn show(status: &Status) -> Result<(), Failure> {
 
 fn meaning(status: &Status) -> &'static str {
     match status.state {
+        State::Fresh if status.other_type => "fresh: readers get the stored collection",
         State::Fresh => "fresh: readers get the stored value",
         State::Stale => "stale: the value has expired, and a read starts a load",
         State::Loading => "loading: readers wait for the value",

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::cache::{Record, SideRecords};
 use crate::cli::output::printable;
-use crate::config::Rule;
+use crate::config::{FilledBy, Rule};
 
 /// What the key itself holds.
 pub enum Stored {
@@ -16,7 +16,10 @@ pub enum Stored {
         value: Vec<u8>,
         pttl: i64,
     },
-    OtherType,
+    /// A hash, a list or the like.
+    OtherType {
+        pttl: i64,
+    },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -86,38 +89,41 @@ impl Status {
         };
         // Each of these counts for more than the one before, as it does for a reader.
         if let Some((record, left)) = side.record {
-            status.add_record(record, left);
-        }
-        if let Some((size, left)) = side.copy {
-            status.add_value_beside_key(size, left);
+            status.add_record(rule, record, left);
         }
         match stored {
             Stored::Value { value, pttl } => status.add_value(rule, value, *pttl, now),
-            Stored::OtherType => (status.state, status.other_type) = (State::Missing, true),
+            Stored::OtherType { pttl } if status.filled_by == Some("client") => {
+                status.ttl_ms = u64::try_from(*pttl).ok();
+                (status.state, status.other_type, status.fresh_for_ms) = (State::Fresh, true, status.ttl_ms);
+            }
+            Stored::OtherType { .. } => (status.state, status.other_type) = (State::Missing, true),
             Stored::Nothing => {}
         }
         status
     }
 
-    fn add_record(&mut self, record: Record, left: Duration) {
-        let lease = |holder| (State::Loading, Some(Lease { holder, left_ms: millis(left) }));
+    fn add_record(&mut self, rule: Option<&Rule>, record: Record, left: Duration) {
+        let lease = |holder, left| (State::Loading, Some(Lease { holder, left_ms: millis(left) }));
         match record {
-            Record::Lease => (self.state, self.lease) = lease("a proxy"),
-            Record::Building => (self.state, self.lease) = lease("a client"),
+            Record::Lease => (self.state, self.lease) = lease("a proxy", left),
+            Record::Building(age) => match rule.map(|rule| &rule.filled_by) {
+                Some(&FilledBy::Client { fill_timeout }) if age < fill_timeout => {
+                    (self.state, self.lease) = lease("a client", fill_timeout - age);
+                }
+                _ => self.unbuilt_for_ms = Some(millis(left)),
+            },
             Record::Absent => (self.state, self.ttl_ms) = (State::Absent, Some(millis(left))),
             Record::Failed { count, cause, age } => {
                 (self.state, self.failure) =
                     (State::Failed, Some(LoadFailure { cause, count, age_ms: millis(age) }));
             }
-            Record::Kept { size } => self.add_value_beside_key(size, left),
-            Record::NotBuilt => self.unbuilt_for_ms = Some(millis(left)),
+            // Readers get such a value as if it were in the key.
+            Record::Kept { size } => {
+                (self.state, self.size) = (State::Fresh, Some(size));
+                (self.fresh_for_ms, self.ttl_ms) = (Some(millis(left)), Some(millis(left)));
+            }
         }
-    }
-
-    /// Readers get such a value as if it were in the key: during a client's refresh, or while a slot migrates.
-    fn add_value_beside_key(&mut self, size: usize, left: Duration) {
-        (self.state, self.size) = (State::Fresh, Some(size));
-        (self.fresh_for_ms, self.ttl_ms) = (Some(millis(left)), Some(millis(left)));
     }
 
     fn add_value(&mut self, rule: Option<&Rule>, value: &[u8], pttl: i64, now: i64) {

@@ -56,6 +56,7 @@ impl Tally {
                 "loaded but not stored: Redis did not take the value, or the key keeps being written"
             }
             Answer::Failed(cause) => &cause.to_string(),
+            Answer::Waiting | Answer::Written | Answer::Build | Answer::Nil(_) => "its rule has no loader",
         };
         drop(counts);
         self.fail(format!("{}: {cause}", printable(key)));

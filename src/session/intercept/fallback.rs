@@ -4,19 +4,11 @@ use bytes::Bytes;
 
 use crate::cache::LoadFailure;
 
-#[derive(Default)]
 pub enum Fallback {
-    #[default]
     None,
     Held(Bytes),
     /// The worker had no room for it, so it is read again if the load fails.
     InRedis,
     /// The load has failed, and the value is being read again. If it has gone, the reader gets this failure.
     Wanted(LoadFailure),
-}
-
-impl Fallback {
-    pub fn take_held(&mut self) -> Option<Bytes> {
-        if let Self::Held(bytes) = std::mem::take(self) { Some(bytes) } else { None }
-    }
 }

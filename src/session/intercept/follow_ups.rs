@@ -1,79 +1,81 @@
 //! The work that follows a client's writes, such as waking those who wait for their keys.
 //!
-//! One piece of work is under way at a time, and the keys that are written meanwhile make up the next. So a client
-//! that floods Redis with writes cannot flood the connections that the proxy needs for everyone else.
+//! One job is under way at a time, and the keys that are written meanwhile make up the next. So a client that floods
+//! Redis with writes cannot flood the connections that the proxy needs for everyone else.
 
-use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 
+use crate::cache::writes::After;
+use crate::cache::{FollowUp, Job, Rule, Writer};
+use crate::command::Effect;
 use crate::session::context::Context;
 use crate::session::gate::Wait;
-use crate::session::keys::Keys;
-use crate::session::messages::{Action, FollowUp};
 use crate::session::replies::Place;
 
 /// With so many bytes of keys waiting, the client's further writes wait as input.
 const MOST_BYTES: usize = 64 * 1024;
 
-struct Job {
-    work: FollowUp,
-    keys: Keys,
-    /// The places in front of the acknowledgements that wait for it.
-    places: Vec<Place>,
-}
+/// Most clients never need one, so it takes no room until then.
+#[derive(Default)]
+pub struct FollowUps(Option<Box<Queue>>);
 
 #[derive(Default)]
-pub struct FollowUps {
-    /// The first is under way, and has handed its keys over.
-    jobs: VecDeque<Job>,
-    waiting_bytes: usize,
+struct Queue {
+    /// The places in front of the acknowledgements that wait for the job under way, if there is one.
+    running: Option<Vec<Place>>,
+    next: FollowUp,
+    next_places: Vec<Place>,
 }
 
 impl FollowUps {
     #[inline]
     pub fn require_room(&self) -> Result<(), Wait> {
-        if self.waiting_bytes < MOST_BYTES { Ok(()) } else { Err(Wait::Room) }
+        if self.0.as_ref().is_none_or(|queue| queue.next.keys.size() < MOST_BYTES) {
+            Ok(())
+        } else {
+            Err(Wait::Room)
+        }
     }
 
-    /// The first place among the client's replies that waits for some of the work.
+    pub fn withholds_replies(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|queue| queue.running.iter().flatten().chain(&queue.next_places).next().is_some())
+    }
+
+    pub fn add(&mut self, rule: &Arc<Rule>, key: &[u8], after: After) {
+        let keys = &mut self.0.get_or_insert_default().next.keys;
+        // The parts of one collection that have all been written are followed as one.
+        let repeats =
+            |last: (&Arc<Rule>, &[u8], After)| Arc::ptr_eq(last.0, rule) && (last.1, last.2) == (key, after);
+        if after.effect != Effect::Extend || !keys.iter().next_back().is_some_and(repeats) {
+            keys.push(rule, key, after);
+        }
+    }
+
+    pub fn add_flush(&mut self) {
+        self.0.get_or_insert_default().next.flushed = true;
+    }
+
+    /// Makes the replies behind this place wait for all that has been added.
+    pub fn withhold(&mut self, place: Place) {
+        self.0.get_or_insert_default().next_places.push(place);
+    }
+
+    /// Starts what has been added, unless a job is under way.
     #[inline]
-    pub fn first_place(&self) -> Option<Place> {
-        self.jobs.iter().find_map(|job| job.places.first().copied())
-    }
-
-    pub fn add(&mut self, work: FollowUp, keys: Keys, place: Option<Place>, cx: &mut Context) {
-        self.waiting_bytes += keys.size();
-        let count = self.jobs.len();
-        match self.jobs.back_mut().filter(|last| count > 1 && last.work == work) {
-            Some(last) => {
-                last.keys.extend(keys.iter());
-                last.places.extend(place);
-            }
-            None => self.jobs.push_back(Job { work, keys, places: place.into_iter().collect() }),
-        }
-        if count == 0 {
-            self.start(cx);
+    pub fn start(&mut self, writer: impl FnOnce() -> Writer, cx: &mut Context) {
+        if let Some(queue) = self.0.as_mut().filter(|queue| queue.running.is_none()) {
+            queue.running = Some(mem::take(&mut queue.next_places));
+            cx.ask(Job::FollowUp(FollowUp { writer: writer(), ..mem::take(&mut queue.next) }));
         }
     }
 
-    /// Notes the end of the work that was under way, and gives the places that waited for it.
-    pub fn finish(&mut self, cx: &mut Context) -> Vec<Place> {
-        let places = self.jobs.pop_front().map(|job| job.places).unwrap_or_default();
-        self.start(cx);
-        places
-    }
-
-    /// Starts all that is left, since the client is gone.
-    pub fn close(&mut self, cx: &mut Context) {
-        while !self.jobs.is_empty() {
-            self.finish(cx);
-        }
-    }
-
-    fn start(&mut self, cx: &mut Context) {
-        if let Some(job) = self.jobs.front_mut() {
-            self.waiting_bytes -= job.keys.size();
-            cx.act(Action::FollowUp(cx.client, job.work, mem::take(&mut job.keys)));
-        }
+    /// Notes the end of the job that was under way, and gives the places that waited for it.
+    pub fn finish(&mut self) -> Vec<Place> {
+        let places = self.0.as_mut().and_then(|queue| queue.running.take());
+        self.0.take_if(|queue| queue.next.keys.is_empty() && !queue.next.flushed);
+        places.unwrap_or_default()
     }
 }

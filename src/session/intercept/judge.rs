@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::fallback::Fallback;
-use crate::cache::{Life, Rule};
+use super::source::Source;
+use crate::cache::{Builds, Due, Job, KeyBytes, Life, Rule, Stamp};
+use crate::command::Read;
 use crate::config::{Policy, Strategy};
 use crate::near::Version;
 use crate::resp::frame;
 use crate::session::context::Context;
-use crate::session::keys::Key;
 use crate::session::memory::LARGE;
-use crate::session::messages::Action;
 use crate::telemetry::Outcome;
 use crate::upstream::Identity;
 
@@ -48,6 +48,14 @@ impl Age {
 pub struct Reading<'a> {
     pub rule: &'a Arc<Rule>,
     pub key: &'a [u8],
+    pub read: Read,
+    /// The read also sets a TTL.
+    pub touches: bool,
+    /// The key's place among those of its request.
+    pub element: u32,
+    /// The request, if the reply is this key's alone and is to be held on a miss.
+    pub request: Option<&'a [u8]>,
+    pub source: &'a Source,
     pub age: Age,
     /// If the value may go in the near cache, the version there and the time before it was asked for.
     pub near: Option<(Version, Instant)>,
@@ -57,8 +65,12 @@ pub struct Reading<'a> {
 pub enum Verdict {
     AsItIs,
     Instead(Bytes),
-    /// The reader waits for the key to be loaded or built.
-    Miss(Fallback),
+    /// The reader waits for the key to be loaded.
+    Load(Fallback),
+    /// A client-filled key seems to be missing.
+    Missing,
+    /// Such a key is near its end, and the reader gets nil in order to build it again.
+    Refresh(Stamp),
 }
 
 impl Reading<'_> {
@@ -66,27 +78,30 @@ impl Reading<'_> {
     #[inline]
     pub fn judge(&self, reply: &[u8], cx: &mut Context) -> Verdict {
         let Some(value) = frame::bulk(reply) else {
-            if frame::is_nil(reply) {
-                return Verdict::Miss(Fallback::None);
+            if self.read.finds_nothing(reply) {
+                return if self.rule.is_client_filled() {
+                    Verdict::Missing
+                } else {
+                    Verdict::Load(Fallback::None)
+                };
             }
-            self.count(Outcome::Error);
+            self.count(if frame::is_error(reply) { Outcome::Error } else { Outcome::Hit });
             return Verdict::AsItIs;
         };
+        if let Some(stamp) = self.note_hit(cx) {
+            return Verdict::Refresh(stamp);
+        }
         let policy = self.rule.policy();
         if self.age == Age::NotAsked && !policy.envelope {
             self.count(if policy.means_absence(value) { Outcome::Absent } else { Outcome::Hit });
             return Verdict::AsItIs;
         }
         let life = self.life(value, cx);
-        if self.waits(life, cx) {
-            return Verdict::Miss(if self.rule.is_client_filled() {
-                cx.common.freshness.note_asked(self.hash(cx), cx.now.instant);
-                Fallback::Held(cx.common.memory.share(value))
-            } else if policy.stale_for.is_some() || life != Life::Over {
-                cx.common.memory.keep(value).map_or(Fallback::InRedis, Fallback::Held)
-            } else {
-                Fallback::None
-            });
+        if self.waits(life) {
+            let kept = policy
+                .stale_for
+                .map(|_| cx.common.memory.keep(value).map_or(Fallback::InRedis, Fallback::Held));
+            return Verdict::Load(kept.unwrap_or(Fallback::None));
         }
         self.serve(value, life, Some(reply), cx);
         let stale = (life == Life::Over).then(|| stale_form(policy, value, cx)).flatten();
@@ -96,8 +111,32 @@ impl Reading<'_> {
     /// Judges a large value by its start, and says whether it can be passed on as it arrives. If not, it must be held
     /// until it is whole, and then be judged.
     pub fn passes(&self, start: &[u8], cx: &mut Context) -> bool {
-        let life = (!self.rule.policy().envelope && self.near.is_none()).then(|| self.life(start, cx));
-        life.filter(|&life| !self.waits(life, cx)).map(|life| self.serve(start, life, None, cx)).is_some()
+        let may_refresh =
+            self.refreshed_by().is_some_and(|builds| builds.refreshes.is_near(self.key, cx.now.instant));
+        let life = (!self.rule.policy().envelope && self.near.is_none() && !may_refresh)
+            .then(|| self.life(start, cx));
+        life.filter(|&life| !self.waits(life)).map(|life| self.serve(start, life, None, cx)).is_some()
+    }
+
+    /// A read that sets a TTL puts the value's end off, and one that has waited must get its value.
+    #[inline]
+    fn refreshed_by(&self) -> Option<&Arc<Builds>> {
+        self.rule
+            .builds()
+            .filter(|_| self.read.gives_strings() && !self.touches && self.source.replay.is_none())
+    }
+
+    /// Notes a read of a stored string. The result is there if the reader is to build it again.
+    #[inline]
+    fn note_hit(&self, cx: &mut Context) -> Option<Stamp> {
+        match self.refreshed_by()?.refreshes.read(self.key, cx.now.instant) {
+            Due::Nothing => {}
+            Due::Claim(least, most) => {
+                cx.ask(Job::ClaimRefresh(self.rule.clone(), KeyBytes::from_slice(self.key), least, most));
+            }
+            Due::Nil(stamp) => return Some(stamp),
+        }
+        None
     }
 
     #[inline]
@@ -109,15 +148,11 @@ impl Reading<'_> {
 
     /// Whether the reader must wait although the key has a value.
     #[inline]
-    fn waits(&self, life: Life, cx: &Context) -> bool {
+    fn waits(&self, life: Life) -> bool {
         let policy = self.rule.policy();
-        if self.rule.is_client_filled() {
-            let due = self.age == Age::Refused || life <= Life::Left(self.rule.refresh_window());
-            return policy.refresh_ahead && due && cx.common.freshness.may_ask(self.hash(cx), cx.now.instant);
-        }
         // If the client may not ask the age, the load finds it out under the proxy's own user.
         let unknown = self.age == Age::Refused && policy.needs_pttl() && policy.stale_for.is_some();
-        policy.strategy == Strategy::Mutex && (life == Life::Over || unknown)
+        !self.rule.is_client_filled() && policy.strategy == Strategy::Mutex && (life == Life::Over || unknown)
     }
 
     /// Does all that goes with giving the reader this value. `reply` is there if the value is whole.
@@ -143,10 +178,9 @@ impl Reading<'_> {
         let calm = left.saturating_sub(window);
         let (Age::Pttl(pttl @ (-1 | 1..)), false) = (self.age, calm.is_zero()) else { return };
         // A reader that would wait for a fresh value must not be given an old one on trust.
-        let trusts = !(loads && policy.strategy == Strategy::Mutex && policy.stale_for.is_some());
-        if policy.needs_pttl() && trusts {
-            let (hash, time) = (self.hash(cx), if loads { calm.min(policy.ttl / 10) } else { calm / 2 });
-            cx.common.freshness.note_fresh(hash, cx.now.instant, time);
+        let trusts = !(policy.strategy == Strategy::Mutex && policy.stale_for.is_some());
+        if self.rule.needs_pttl() && trusts {
+            cx.common.freshness.note_fresh(self.hash(cx), cx.now.instant, calm.min(policy.ttl / 10));
         }
         if let (Some((version, asked)), Some(near_ttl), Some(reply)) = (self.near, policy.near_ttl, reply) {
             let life =
@@ -159,7 +193,7 @@ impl Reading<'_> {
         let (hash, now) = (self.hash(cx), cx.now.instant);
         if cx.common.freshness.may_ask(hash, now) {
             cx.common.freshness.note_asked(hash, now);
-            cx.act(Action::Refresh { rule: self.rule.clone(), key: Key::from_slice(self.key), margin });
+            cx.ask(Job::Refresh(self.rule.clone(), KeyBytes::from_slice(self.key), margin));
         }
     }
 
@@ -169,7 +203,10 @@ impl Reading<'_> {
 
     #[inline]
     pub fn count(&self, outcome: Outcome) {
-        self.rule.metrics.read(outcome, self.key);
+        // A replay's keys are counted when its first reply is let go.
+        if self.source.replay.is_none() {
+            self.rule.metrics.read(outcome, self.key);
+        }
     }
 }
 

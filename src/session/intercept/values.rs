@@ -2,36 +2,60 @@
 
 use std::mem;
 
+use super::arrivals::Arrivals;
+use super::fills::Fills;
+use super::follow_ups::FollowUps;
 use super::judge::{Reading, Verdict};
-use super::misses::{Misses, Source};
+use super::loads::Loads;
+use crate::cache::writes::{self, Seen};
+use crate::cache::{Patience, Rule};
+use crate::command::Effect;
+use crate::resp::encode;
 use crate::session::context::Context;
 use crate::session::memory::LARGE;
 use crate::session::replies::Replies;
+use crate::telemetry::Outcome;
 
-/// Where values go.
+/// Where values and misses go.
 pub struct Outlet<'a> {
-    pub misses: &'a mut Misses,
+    pub arrivals: &'a mut Arrivals,
+    pub loads: &'a mut Loads,
+    pub fills: &'a mut Fills,
+    pub follow_ups: &'a mut FollowUps,
     pub replies: &'a mut Replies,
 }
 
 impl Outlet<'_> {
     /// Acts on the verdict for a whole value.
     #[inline]
-    pub fn give(
-        &mut self,
-        verdict: Verdict,
-        reply: &[u8],
-        reading: &Reading,
-        source: Source,
-        cx: &mut Context,
-    ) {
+    pub fn give(&mut self, verdict: Verdict, reply: &[u8], reading: &Reading, cx: &mut Context) {
         match verdict {
             Verdict::AsItIs => cx.pass(self.replies, reply),
             Verdict::Instead(value) => {
                 let place = self.replies.reserve();
                 self.replies.fill_value(place, value, b"");
             }
-            Verdict::Miss(fallback) => self.misses.add(reading, fallback, source, self.replies),
+            Verdict::Load(fallback) => self.loads.add(reading, fallback, self.replies, cx),
+            Verdict::Missing => {
+                reading.request.inspect(|request| self.fills.hold(reading.source, request, self.replies));
+                self.fills.miss(reading, self.arrivals, cx);
+                self.replies.push(reply);
+            }
+            Verdict::Refresh(stamp) => {
+                let (now, Rule { metrics, .. }) = (cx.now.instant, &**reading.rule);
+                let reader = self.arrivals.reader(self.arrivals.reader_id(0, 0), now, Patience::None, now);
+                reading.rule.builds().inspect(|builds| builds.note_refresh(reading.key, &reader, stamp));
+                metrics.builds.inc();
+                reading.count(Outcome::Miss);
+                self.replies.push(encode::nil(reading.source.resp3));
+            }
+        }
+    }
+
+    /// Follows a GETEX as the write that it also is. Nothing went ahead of it: a doubted value has its guard.
+    pub fn note_touch(&mut self, reading: &Reading) {
+        if let Some(after) = writes::after(reading.rule, reading.key, Effect::Touch, Seen::NoRecord) {
+            self.follow_ups.add(reading.rule, reading.key, after);
         }
     }
 }
@@ -54,7 +78,6 @@ impl Arriving {
         &mut self,
         (bytes, last): (&[u8], bool),
         reading: &Reading,
-        source: Source,
         outlet: &mut Outlet,
         cx: &mut Context,
     ) {
@@ -63,7 +86,7 @@ impl Arriving {
             return cx.pass(outlet.replies, bytes);
         }
         if last && self.start.is_empty() {
-            return outlet.give(reading.judge(bytes, cx), bytes, reading, source, cx);
+            return outlet.give(reading.judge(bytes, cx), bytes, reading, cx);
         }
         let became_large = self.start.len() < LARGE && self.start.len() + bytes.len() >= LARGE;
         if became_large
@@ -77,7 +100,7 @@ impl Arriving {
         self.start.extend_from_slice(bytes);
         if last {
             let reply = mem::take(&mut self.start);
-            outlet.give(reading.judge(&reply, cx), &reply, reading, source, cx);
+            outlet.give(reading.judge(&reply, cx), &reply, reading, cx);
         }
     }
 }

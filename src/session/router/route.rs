@@ -38,7 +38,7 @@ impl Sharing {
     /// What a request allows, if its client is in a state that does.
     #[inline]
     pub fn of(command: &Command, request: &Request) -> Self {
-        let plain = matches!(command.kind, Kind::Data | Kind::Get | Kind::Mget);
+        let plain = command.kind == Kind::Data;
         match command.writes {
             _ if !plain || !request.regular || request.bytes.len() > SHARED_BYTES => Self::Never,
             false => Self::Read,

@@ -235,3 +235,13 @@ fn the_register_is_bounded_and_keeps_the_keys_that_are_read() {
     assert_eq!(update("0", &["cold", "1", "5"]), [0, 0, 1]);
     assert_eq!(redis.call("ZCARD set").int(), 5);
 }
+
+#[test]
+fn a_value_whose_readers_renew_its_ttl_is_repaired() {
+    let shops = Shops::new(Engine::Postgres);
+    let follower = shops.follow(&brands_of_shops());
+    follower.becomes("shop:1", "Leaf");
+    shops.sql("UPDATE brand SET name = 'Root'");
+    let mut client = follower.proxy.allow(FOUND).client();
+    eventually("it is repaired", || client.call("GETEX shop:1 EX 3600") == bulk("Root"));
+}

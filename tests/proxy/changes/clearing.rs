@@ -82,3 +82,49 @@ fn a_lost_index_is_scanned_for_once_although_commits_keep_coming() {
     becomes(&proxy, "count:1", "0");
     assert_eq!(redis.calls("scan") - scans, 2);
 }
+
+#[test]
+fn keys_that_the_application_stored_or_extended_are_cleared_without_a_scan() {
+    let shops = Shops::new(Engine::Postgres);
+    let feeds = rule("feed:<id:int>:<page:int>", "SELECT name FROM shop WHERE id = $1 AND 0 < $2", BY_ID);
+    let follower = shops.follow(&feeds);
+    let (mut client, redis) = (follower.proxy.client(), &follower.redis);
+    let index = redis.call("KEYS herdgate:{*}i:*").items().remove(0).text();
+    let listed_until = |key| redis.call(["ZSCORE", &index, key]).text().parse::<f64>().unwrap();
+    follower.becomes("feed:1:1 feed:1:2 feed:1:3", "a a a");
+    for (key, extend) in [
+        ("feed:1:1", "EXPIRE feed:1:1 86400"),
+        ("feed:1:2", "GETEX feed:1:2 EX 86400"),
+        ("feed:1:3", "PERSIST feed:1:3"),
+    ] {
+        let before = listed_until(key);
+        client.call(extend);
+        eventually(&format!("{extend} extends the listing"), || listed_until(key) > before + 20.0 * 3600e6);
+    }
+    client.pipeline(["SET feed:1:4 old EX 3600", "MSET feed:1:5 old feed:2:1 old"]);
+    eventually("the stored keys are listed", || index_size(redis) == 6);
+    let scans = redis.calls("scan");
+    shops.sql("UPDATE shop SET name = 'z' WHERE id = 1");
+    follower.becomes("feed:1:1 feed:1:2 feed:1:3 feed:1:4 feed:1:5 feed:2:1", "z z z z z old");
+    assert_eq!(redis.calls("scan"), scans);
+}
+
+#[test]
+fn a_client_filled_rule_is_cleared_by_its_index_before_its_scan() {
+    let (shops, redis) = (Shops::new(Engine::Postgres), Redis::start());
+    let relay = Relay::start(&redis.address());
+    let feeds = "[[rules]]\nname = 'feed'\npattern = 'feed:<id:int>:<page:int>'\nfilled_by = 'client'
+                 invalidate = [{ origin = 'db', table = 'shop', columns.id = 'id' }]";
+    let proxy = start_proxy(&relay.url(), &shops.config(feeds));
+    await_reading(&proxy);
+    proxy.client().pipeline(["SET feed:1:1 old EX 3600", "HSET feed:1:2 field old", "SET feed:2:1 old"]);
+    redis.client().ok("SET feed:1:3 past");
+    eventually("the stored keys are listed", || index_size(&redis) == 3);
+    let scan = relay.hold_request("herdgate:{*}");
+    shops.sql("UPDATE shop SET name = 'z' WHERE id = 1");
+    scan.reached();
+    assert_eq!(redis.call("EXISTS feed:1:1 feed:1:2").int(), 0);
+    scan.open();
+    eventually("the scan finds the rest", || redis.call("GET feed:1:3").is_nil());
+    assert_eq!(redis.call("GET feed:2:1"), bulk("old"));
+}

@@ -223,3 +223,16 @@ fn a_query_ends_the_common_spellings_of_keys_that_are_written_past_the_proxy() {
     });
     follower.still_holds("brand:Bean", "old");
 }
+
+#[test]
+fn a_spelling_that_the_application_stored_follows_its_row() {
+    let shops = Shops::new(Engine::mysql_or_mariadb());
+    let follower = shops.follow(
+        "[[rules]]\nname = 'brand'\npattern = 'brand:<name>'\nfilled_by = 'client'
+         invalidate = [{ origin = 'db', table = 'brand', columns.name = 'name' }]",
+    );
+    follower.proxy.client().ok("SET brand:lÉaf old EX 3600");
+    eventually("it is listed", || follower.redis.call("KEYS herdgate:{*}v:*").items().len() == 1);
+    shops.sql("DELETE FROM brand WHERE id = 1");
+    eventually("it is gone", || follower.redis.call("GET brand:lÉaf").is_nil());
+}

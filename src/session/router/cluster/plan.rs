@@ -211,7 +211,7 @@ fn nature(command: &Command) -> Nature {
     Nature {
         // A command that the proxy does not know has no name, and may write.
         writes: command.writes || command.name.is_empty(),
-        repeatable: matches!(command.kind, Kind::Data | Kind::Get | Kind::Mget) && !command.writes,
+        repeatable: command.kind == Kind::Data && !command.writes,
         blocks: matches!(command.kind, Kind::Blocking | Kind::Wait),
         ..Nature::default()
     }

@@ -146,7 +146,7 @@ impl Cluster {
             return self.plan_in_transaction(command, request, state, cx);
         }
         // Data commands on different nodes may run side by side. Anything else sees what came before it.
-        if matches!(kind, Kind::Data | Kind::Get | Kind::Mget | Kind::Other)
+        if matches!(kind, Kind::Data | Kind::Other)
             && !listens
             && let Some(plan) = plan::by_keys(command, request, sharing)
         {

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use super::call::{Call, Nature, Role, Target};
 use super::merge::{Combine, Merge};
 use crate::resp::{Request, frame};
-use crate::session::keys::Strings;
 use crate::session::router::route::Sharing;
 use crate::topology::slot_of;
 
@@ -96,4 +95,27 @@ fn part(target: Target, args: &[&[u8]], width: usize, last: bool, sharing: Shari
 fn one_slot<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> bool {
     let first = keys.next().map(slot_of);
     keys.all(|key| Some(slot_of(key)) == first)
+}
+
+/// Byte strings, stored end to end.
+#[derive(Default)]
+struct Strings {
+    bytes: Vec<u8>,
+    ends: Vec<u32>,
+}
+
+impl Strings {
+    fn push(&mut self, string: &[u8]) {
+        self.bytes.extend_from_slice(string);
+        self.ends.push(self.bytes.len() as u32);
+    }
+
+    fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    fn get(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[start as usize..self.ends[index] as usize]
+    }
 }

@@ -87,13 +87,7 @@ impl Transaction {
             {
                 too_wide()
             }
-            Kind::Data
-            | Kind::Get
-            | Kind::Mget
-            | Kind::Blocking
-            | Kind::Other
-            | Kind::Wait
-            | Kind::Unwatch => Ok(b"+QUEUED\r\n"),
+            Kind::Data | Kind::Blocking | Kind::Other | Kind::Wait | Kind::Unwatch => Ok(b"+QUEUED\r\n"),
             _ => too_wide(),
         };
         match reply {

@@ -1,0 +1,212 @@
+//! The nils that this proxy has given under one rule and that no write has answered.
+//!
+//! It tells whose write is whose, and bounds the records that reads leave in Redis: each has an entry here, and the
+//! oldest makes room.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hashlink::LinkedHashMap;
+use smallvec::SmallVec;
+
+use super::record::Author;
+use crate::cache::answer::Reader;
+use crate::cache::stamp::Stamp;
+
+/// A little less than Redis remembers a nil, so that a record which is missing sooner must have been lost.
+pub const MEMORY: Duration = Duration::from_millis(9900);
+/// The records of so many keys take about 1 MiB of Redis.
+const MOST_KEYS: usize = 4096;
+const MOST_KEY_BYTES: usize = 512 * 1024;
+/// As many as a record counts.
+const MOST_NILS: usize = 32;
+/// So many readers of one build get nil because others are behind them. Any more are a herd.
+const SPARE_NILS: u32 = 2;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Nil {
+    connection: u64,
+    shares_connection: bool,
+    pub stamp: Stamp,
+    pub at: Instant,
+    /// The key was still there, and was being refreshed.
+    pub refreshes: bool,
+}
+
+impl Nil {
+    pub fn new(reader: &Reader, stamp: Stamp, at: Instant) -> Self {
+        let (connection, shares_connection) = (reader.id.connection, reader.shares_connection);
+        Self { connection, shares_connection, stamp, at, refreshes: false }
+    }
+
+    pub fn author(&self, connection: u64, shares_connection: bool) -> Author {
+        let sure = self.connection == connection && !self.shares_connection && !shares_connection;
+        Author { stamp: self.stamp, sure }
+    }
+}
+
+/// Waiters were let go without a value.
+#[derive(Debug, Clone, Copy)]
+pub struct Release {
+    pub at: Instant,
+    /// Their time was up. Otherwise the build was overdue.
+    pub timed_out: bool,
+    /// Other requests were behind some of them.
+    pub crowded: bool,
+}
+
+/// What this proxy has allowed during one build.
+#[derive(Clone, Default)]
+pub struct Allowance {
+    spares_used: u32,
+    /// The connections that were given nil and have not read the key again since.
+    may_reread: SmallVec<[u64; 2]>,
+    have_reread: SmallVec<[u64; 2]>,
+}
+
+impl Allowance {
+    /// Lets a connection that has been given nil read the key once more.
+    pub fn take_reread(&mut self, connection: u64) -> bool {
+        let Some(index) = self.may_reread.iter().position(|known| *known == connection) else { return false };
+        self.have_reread.push(self.may_reread.swap_remove(index));
+        true
+    }
+
+    pub fn take_spare(&mut self) -> bool {
+        self.spares_used += 1;
+        self.spares_used <= SPARE_NILS
+    }
+}
+
+pub struct Entry {
+    nils: VecDeque<Nil>,
+    /// The record and the build that the rest is about.
+    build: (u64, u64),
+    pub allowance: Allowance,
+    pub release: Option<Release>,
+    /// Readers have waited for the build.
+    pub waited: bool,
+    /// A write has come, so not every nil went unanswered.
+    written: bool,
+    /// The build's time-out has been counted.
+    pub timed_out: bool,
+    touched: Instant,
+}
+
+impl Entry {
+    /// Notes which build is under way. Each has an allowance of its own.
+    pub fn follow(&mut self, build: (u64, u64)) {
+        if std::mem::replace(&mut self.build, build) != build {
+            (self.allowance, self.release, self.timed_out) = (Allowance::default(), None, false);
+        }
+    }
+
+    pub fn add(&mut self, nil: Nil) {
+        let Allowance { may_reread, have_reread, .. } = &mut self.allowance;
+        let is_new = !may_reread.contains(&nil.connection) && !have_reread.contains(&nil.connection);
+        may_reread.extend((is_new && may_reread.len() < MOST_NILS).then_some(nil.connection));
+        self.nils.retain(|old| old.at + MEMORY > nil.at);
+        if self.nils.len() < MOST_NILS {
+            self.nils.push_back(nil);
+        }
+    }
+
+    /// Takes out the nil that a write on this connection most likely answers: its own latest, or else the oldest.
+    pub fn take(&mut self, connection: u64, now: Instant) -> Option<Nil> {
+        self.nils.retain(|nil| nil.at + MEMORY > now);
+        let own = self.nils.iter().rposition(|nil| nil.connection == connection && !nil.shares_connection);
+        self.nils.remove(own.unwrap_or(0))
+    }
+
+    /// Notes that the build has ended, and says whether readers waited for it and whether some were let go.
+    pub fn note_write(&mut self) -> (bool, Option<Release>) {
+        (self.written, self.allowance) = (true, Allowance::default());
+        (std::mem::take(&mut self.waited), self.release.take())
+    }
+
+    /// Puts back a nil that the write turned out not to answer.
+    pub fn put_back(&mut self, nil: Nil) {
+        self.nils.push_front(nil);
+    }
+
+    /// Says, once, whether a refresh of the key is unanswered.
+    pub fn take_refresh(&mut self, now: Instant) -> bool {
+        self.nils.iter_mut().any(|nil| std::mem::take(&mut nil.refreshes) && nil.at + MEMORY > now)
+    }
+
+    /// The id of the record that counts the nils, and how many they are.
+    pub fn unanswered(&self, now: Instant) -> Option<(u64, usize)> {
+        let latest = self.nils.back().filter(|nil| nil.at + MEMORY > now)?;
+        Some((self.nils.front()?.stamp.record, self.nils.len())).filter(|_| latest.stamp.record > 0)
+    }
+
+    /// Notes that the nils of a lost record are now counted in another, as older than all its own.
+    pub fn move_to(&mut self, record: u64) {
+        let lost = self.nils.iter_mut().filter(|nil| nil.stamp.record != record);
+        lost.for_each(|nil| nil.stamp = Stamp { record, round: 0 });
+    }
+}
+
+/// A key that has left the ledger.
+pub enum Dropped {
+    /// Its record must go too.
+    ForRoom(Bytes),
+    /// Its time was up, and nobody had written it.
+    Unwritten(Bytes),
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    entries: LinkedHashMap<Bytes, Entry>,
+    key_bytes: usize,
+}
+
+impl Ledger {
+    #[inline]
+    pub fn get(&mut self, key: &[u8]) -> Option<&mut Entry> {
+        self.entries.get_mut(key)
+    }
+
+    /// A key's entry, which is made the newest. [`Self::trim`] must follow.
+    pub fn touch(&mut self, key: &Bytes, now: Instant) -> &mut Entry {
+        let old = self.remove(key);
+        self.key_bytes += key.len();
+        let new = || Entry {
+            nils: VecDeque::new(),
+            build: (0, 0),
+            allowance: Allowance::default(),
+            release: None,
+            waited: false,
+            written: false,
+            timed_out: false,
+            touched: now,
+        };
+        self.entries.entry(key.clone()).or_insert(Entry { touched: now, ..old.unwrap_or_else(new) })
+    }
+
+    pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
+        self.entries.remove(key).inspect(|_| self.key_bytes -= key.len())
+    }
+
+    /// Drops the entries that are too old or too many.
+    pub fn trim(&mut self, now: Instant) -> Vec<Dropped> {
+        let mut dropped = Vec::new();
+        while let Some((key, entry)) = self.entries.front().filter(|_| self.entries.len() > 1) {
+            let key = key.clone();
+            if entry.touched + MEMORY <= now {
+                dropped.extend((!entry.written).then(|| Dropped::Unwritten(key.clone())));
+            } else if self.entries.len() > MOST_KEYS || self.key_bytes > MOST_KEY_BYTES {
+                dropped.push(Dropped::ForRoom(key.clone()));
+            } else {
+                break;
+            }
+            self.remove(&key);
+        }
+        dropped
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Bytes, &Entry)> {
+        self.entries.iter()
+    }
+}

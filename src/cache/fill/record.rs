@@ -1,0 +1,278 @@
+//! The operations on a client-filled key's record in Redis, and their results. `record.lua` carries them out.
+
+use std::time::Duration;
+
+use bb8_redis::redis::Value;
+
+use crate::cache::call::{
+    Call, CallResult, Content, Exchange, Script, Step, is_migration, limit_life, millis, parse, time_left,
+    token,
+};
+use crate::cache::keys::{Key, Side};
+use crate::cache::marks::mark_life;
+use crate::cache::stamp::{Guard, Stamp};
+use crate::command::Effect;
+use crate::upstream::{CallError, Purpose};
+
+static SCRIPT: Script = Script::new(include_str!("record.lua"));
+
+pub enum Operation {
+    /// Asks what becomes of readers who found the key missing.
+    Read(Readers),
+    /// Follows a write that was no delete.
+    Wrote {
+        effect: Effect,
+        author: Option<Author>,
+        own_delete: bool,
+    },
+    /// Follows a delete, which has left a mark if Redis took that.
+    Deleted,
+    /// Goes before a delete of the proxy's own, and says how long the key then settles.
+    Invalidate(Duration),
+    /// Counts so many nils of the record with this id again, if that has gone.
+    Restore {
+        record: u64,
+        nils: usize,
+    },
+    /// Counts a nil for a key that is still there, if its PTTL is between these.
+    Refresh {
+        least: Duration,
+        most: Duration,
+    },
+    /// Only holds a doubted value to its limit.
+    Guard,
+    Evict,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Readers {
+    pub all: usize,
+    /// Those who get nil if the key is missing, whoever builds it.
+    pub leaving: usize,
+    /// Those of them who are taken to read twice, and so to write nothing of their own.
+    pub rereads: usize,
+    /// Those of the others who get nil if the build is overdue.
+    pub crowded: usize,
+    /// The age at which it is, if that is known.
+    pub overdue: Option<Duration>,
+    /// A value whose miss came before this is removed.
+    pub unwanted: Option<Stamp>,
+}
+
+/// The nil from this proxy that a write is taken to answer.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Author {
+    pub stamp: Stamp,
+    /// It went to the connection that writes, and that has one thread.
+    pub sure: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum State {
+    #[default]
+    Present,
+    /// The key's value has just been removed, because it may be old.
+    Removed,
+    /// No build was under way, and one is now.
+    First,
+    Held,
+    Overdue,
+    /// Nobody wrote the key within `fill_timeout`.
+    Unfilled,
+}
+
+/// How things stand after an operation. A key without a record is present, or nobody asked.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Status {
+    pub state: State,
+    pub stamp: Stamp,
+    /// The round of the nil that the value answers.
+    pub value_round: u64,
+    /// How many readers get nil.
+    pub granted: usize,
+    /// Tells the build that is under way from the record's others.
+    pub build: u64,
+    /// When the state changes by itself.
+    pub changes_in: Duration,
+    /// The key's TTL.
+    pub life: Option<Duration>,
+    /// For a write that answered a nil, how long after that it came.
+    pub took: Option<Duration>,
+    /// This operation found that the value may be old.
+    pub doubted: bool,
+    /// How much longer the value may live, if it is in doubt.
+    pub limit: Option<Duration>,
+    /// The guard that the key needs.
+    pub guard: Option<Guard>,
+}
+
+pub struct Update {
+    operation: Operation,
+    /// By this the script knows a call that is sent again. It also becomes the id of a new record or guard.
+    call: u64,
+    fill_timeout: Duration,
+    settle: Duration,
+    stage: MigrationStage,
+}
+
+/// While a slot migrates, no script can reach two keys, so the script's other work is done one key at a time.
+enum MigrationStage {
+    Together,
+    KeyAlone,
+    MarkAlone { life: i64 },
+    RecordAlone { life: i64, mark: i64, mark_life: i64 },
+    LimitAlone(Status),
+}
+
+impl Update {
+    pub fn new(operation: Operation, (fill_timeout, settle): (Duration, Duration), random: u64) -> Self {
+        Self { operation, call: token(random), fill_timeout, settle, stage: MigrationStage::Together }
+    }
+
+    fn script(&self, key: &Key, keys: &[&[u8]], more: &[(&str, i64)]) -> Call {
+        let ms = |time: Duration| time.as_millis() as u64;
+        let (name, mut numbers) = match self.operation {
+            Operation::Read(Readers { all, leaving, rereads, crowded, overdue, unwanted }) => {
+                let counts =
+                    [("readers", all), ("leaving", leaving), ("rereads", rereads), ("crowded", crowded)];
+                let Stamp { record, round } = unwanted.unwrap_or_default();
+                let mut numbers = counts.map(|(name, count)| (name, count as u64)).to_vec();
+                numbers.push(("overdue", overdue.map_or(0, millis)));
+                numbers.extend([("unwanted_record", record), ("unwanted_before", round)]);
+                ("read", numbers)
+            }
+            Operation::Wrote { effect, author, own_delete } => {
+                let Stamp { record, round } = author.map(|author| author.stamp).unwrap_or_default();
+                let flags = [
+                    ("whole", effect == Effect::Replace),
+                    ("part", effect == Effect::Extend),
+                    ("touch", effect == Effect::Touch),
+                    ("own_delete", own_delete),
+                    ("nils", author.is_some()),
+                    ("sure", author.is_some_and(|author| author.sure)),
+                ];
+                let flags = flags.into_iter().map(|(name, flag)| (name, flag.into()));
+                ("wrote", flags.chain([("record", record), ("round", round)]).collect())
+            }
+            Operation::Deleted => ("deleted", vec![("settle", ms(self.settle))]),
+            Operation::Invalidate(settle) => ("invalidate", vec![("settle", ms(settle))]),
+            Operation::Restore { record, nils } => {
+                ("restore", vec![("record", record), ("nils", nils as u64)])
+            }
+            Operation::Refresh { least, most } => ("refresh", vec![("least", ms(least)), ("most", ms(most))]),
+            Operation::Guard => ("guard", Vec::new()),
+            Operation::Evict => ("evict", Vec::new()),
+        };
+        numbers.extend([("call", self.call), ("timeout", millis(self.fill_timeout))]);
+        numbers.push(("mark_extra", ms(mark_life(self.settle) - self.settle)));
+        numbers.retain(|(_, number)| *number > 0);
+        SCRIPT.call_at(self.purpose(), key, keys, (name, key.wake_up(), numbers, more))
+    }
+
+    /// A client's write must not queue behind a flood of misses, nor behind the clearing of a whole rule.
+    fn purpose(&self) -> Purpose {
+        match self.operation {
+            Operation::Wrote { .. } | Operation::Deleted => Purpose::Revocation,
+            Operation::Invalidate(_) => Purpose::Scan,
+            _ => Purpose::Load,
+        }
+    }
+
+    /// The call for an eviction, which needs the record alone.
+    pub fn record_alone(&self, key: &Key) -> Call {
+        self.script(key, &[&key.side(Side::Fill)], &[])
+    }
+}
+
+impl Exchange for Update {
+    type Output = Status;
+
+    fn call(&self, key: &Key) -> Call {
+        let record = key.side(Side::Fill);
+        match self.stage {
+            MigrationStage::Together => {
+                self.script(key, &[&record, key.name(), &key.side(Side::Settle)], &[])
+            }
+            MigrationStage::KeyAlone => limit_life(key, None),
+            MigrationStage::MarkAlone { .. } => Content::call(key, &key.side(Side::Settle)),
+            MigrationStage::RecordAlone { life, mark, mark_life } => {
+                self.script(key, &[&record], &[("life", life), ("mark", mark), ("mark_life", mark_life)])
+            }
+            MigrationStage::LimitAlone(status) => limit_life(key, status.limit),
+        }
+    }
+
+    fn read(&mut self, reply: CallResult) -> Result<Step<Status>, CallError> {
+        self.stage = match self.stage {
+            MigrationStage::Together if is_migration(&reply) => MigrationStage::KeyAlone,
+            MigrationStage::Together => return status(reply).map(Step::Done),
+            MigrationStage::KeyAlone => MigrationStage::MarkAlone { life: parse(reply)? },
+            MigrationStage::MarkAlone { life } => match Content::read(reply)? {
+                Content::Value { value, pttl } => {
+                    let mark = crate::resp::integer(&value).unwrap_or(0);
+                    MigrationStage::RecordAlone { life, mark, mark_life: pttl }
+                }
+                _ => MigrationStage::RecordAlone { life, mark: 0, mark_life: 0 },
+            },
+            MigrationStage::RecordAlone { .. } => match status(reply)? {
+                status if status.limit.is_some() => MigrationStage::LimitAlone(status),
+                status => return Ok(Step::Done(status)),
+            },
+            MigrationStage::LimitAlone(status) => return reply.map(|_| Step::Done(status)),
+        };
+        Ok(Step::CallAgain)
+    }
+}
+
+fn status(reply: CallResult) -> Result<Status, CallError> {
+    let words: Vec<Value> = parse(reply)?;
+    let (state, numbers) = words.split_first().ok_or(CallError::Malformed)?;
+    let state = match parse::<String>(Ok(state.clone()))?.as_str() {
+        "present" => State::Present,
+        "removed" => State::Removed,
+        "first" => State::First,
+        "held" => State::Held,
+        "overdue" => State::Overdue,
+        "unfilled" => State::Unfilled,
+        _ => return Err(CallError::Malformed),
+    };
+    let numbers: Vec<i64> = parse(Ok(Value::Array(numbers.to_vec())))?;
+    let &[
+        record,
+        round,
+        value_round,
+        granted,
+        build,
+        changes_in,
+        life,
+        took,
+        doubted,
+        limit,
+        guard,
+        guard_in,
+    ] = &numbers[..]
+    else {
+        return Ok(Status::default());
+    };
+    Ok(Status {
+        state,
+        stamp: Stamp { record: record as u64, round: round as u64 },
+        value_round: value_round as u64,
+        granted: granted as usize,
+        build: build as u64,
+        changes_in: time_left(changes_in).unwrap_or_default(),
+        life: time_left(life),
+        took: time_left(took),
+        doubted: doubted > 0,
+        limit: time_left(limit),
+        guard: time_left(guard_in).map(|after| Guard { id: guard as u64, after }),
+    })
+}
+
+/// The age of the build that a record with this TTL shows to be under way, if it does.
+pub fn build_age(record: &[u8], left: Duration) -> Option<Duration> {
+    let field =
+        |index| str::from_utf8(record).ok()?.split(' ').nth(index)?.parse().ok().map(Duration::from_millis);
+    let (ends, began): (Duration, Duration) = (field(1)?, field(8)?);
+    (!began.is_zero()).then(|| ends.saturating_sub(left + began))
+}
