@@ -95,9 +95,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Notes which build is under way. Each has an allowance of its own.
+    /// Notes which build is under way. Each has an allowance of its own. A build of 0 is none, as when a value is arriving.
     pub fn follow(&mut self, build: (u64, u64)) {
-        if std::mem::replace(&mut self.build, build) != build {
+        if build.1 > 0 && std::mem::replace(&mut self.build, build) != build {
             (self.allowance, self.release, self.timed_out) = (Allowance::default(), None, false);
         }
     }
