@@ -47,7 +47,7 @@ pub struct Proofs {
 impl Proofs {
     pub fn new(plan: &Plan, key_prefix: &str) -> Self {
         let slot = slot_of(plan.origin.name.as_bytes());
-        let key = |digest: &String| side_key(key_prefix, slot, 'f', digest.as_bytes());
+        let key = |digest: &String| side_key(key_prefix, slot, 'e', digest.as_bytes());
         let (keys, token) = (plan.digests.iter().map(key).collect(), format!("{:032x}", fastrand::u128(..)));
         Self { slot, keys, token, max_lag: plan.origin.changes.max_lag }
     }

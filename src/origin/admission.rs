@@ -27,6 +27,8 @@ const KEPT_SLOTS_DIVISOR: usize = 4;
 /// A rule starts no request while more bytes of its values than this are on their way to Redis. An origin that is
 /// faster than Redis would otherwise fill the proxy's memory.
 const MOST_UNSTORED: usize = 8 * 1024 * 1024;
+/// A body waits at most so long for those to shrink, since the wait counts against its request's time-out.
+const ROOM_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Admission {
     max_queue: usize,
@@ -35,6 +37,7 @@ pub struct Admission {
     spacing: Duration,
     metrics: Arc<OriginMetrics>,
     state: Mutex<State>,
+    stored: Notify,
 }
 
 struct State {
@@ -95,6 +98,7 @@ impl Admission {
             queue_timeout: config.queue_timeout,
             spacing: config.rate_limit.map_or(Duration::ZERO, spacing).min(MAX_SPACING),
             metrics,
+            stored: Notify::new(),
             state: Mutex::new(State {
                 slots: config.max_concurrency,
                 rules: Slab::new(),
@@ -189,6 +193,24 @@ impl Share {
         Unstored { share: self.clone(), size }
     }
 
+    /// Waits until a body of this size may be read, and counts it. One body is always read, however large.
+    pub async fn room_for(self: &Arc<Self>, size: usize) -> Unstored {
+        let deadline = Instant::now() + ROOM_PATIENCE;
+        loop {
+            let stored = self.admission.stored.notified();
+            let mut fits = Instant::now() >= deadline;
+            self.admission.update(|state| {
+                let unstored = &mut state.rules[self.rule].unstored;
+                fits |= *unstored == 0 || *unstored + size <= MOST_UNSTORED;
+                *unstored += if fits { size } else { 0 };
+            });
+            if fits {
+                return Unstored { share: self.clone(), size };
+            }
+            let _ = tokio::time::timeout_at(deadline, stored).await;
+        }
+    }
+
     /// Waits for a slot, until `deadline` at the latest.
     pub async fn enter(&self, urgency: &Urgency, deadline: Instant) -> Result<Place<'_>, LoadError> {
         let wake = Arc::new(Notify::new());
@@ -221,6 +243,7 @@ impl Drop for Share {
 impl Drop for Unstored {
     fn drop(&mut self) {
         self.share.admission.update(|state| state.rules[self.share.rule].unstored -= self.size);
+        self.share.admission.stored.notify_waiters();
     }
 }
 

@@ -13,6 +13,9 @@ use super::urgency::Urgency;
 use crate::config;
 use crate::telemetry::OriginMetrics;
 
+/// Smaller bodies take little memory even if all that `max_concurrency` allows are read at once.
+const LARGE_BODY: u64 = 256 * 1024;
+
 /// What all rules of an origin share.
 pub struct Limits {
     admission: Arc<Admission>,
@@ -64,6 +67,11 @@ impl RuleLimits {
 
     pub fn unstored(&self, size: usize) -> Unstored {
         self.share.unstored(size)
+    }
+
+    /// Waits for room to read a large body, and holds that until the result is dropped.
+    pub async fn room_for(&self, size: Option<u64>) -> Option<Unstored> {
+        Some(self.share.room_for(size.filter(|size| *size >= LARGE_BODY)? as usize).await)
     }
 
     pub fn longest_load(&self) -> Duration {

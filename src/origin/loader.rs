@@ -167,7 +167,8 @@ impl Loader {
             Source::Http(request) => {
                 let service = self.origin.service()?;
                 let url = service.url(request, &captures)?;
-                let fetch = async { Box::pin(service.fetch(request, url, &captures, trace)).await };
+                let fetch =
+                    async { Box::pin(service.fetch(request, url, &captures, (trace, &self.limits))).await };
                 self.limits.call(Subject::of(key), urgency, asked, fetch).await
             }
             Source::Sql(queries, batcher) => {

@@ -42,7 +42,7 @@ pub enum ProtocolError {
     UnauthenticatedCount,
     #[error("unauthenticated bulk length")]
     UnauthenticatedLength,
-    #[error("request larger than limits.max_request_size")]
+    #[error("request larger than limits.max_request_size, or than a fifth of the proxy's memory")]
     RequestTooBig,
 }
 
@@ -111,6 +111,7 @@ pub struct RequestParser {
     /// Declared arguments; 0 before the header.
     count: usize,
     longest: usize,
+    least_len: usize,
     irregular: bool,
     /// 32 bits halve what a request with a million keys costs.
     args: Vec<Range<u32>>,
@@ -157,7 +158,10 @@ impl RequestParser {
             if end + 2 > limits.request.min(u32::MAX as usize) {
                 return Err(ProtocolError::RequestTooBig);
             }
-            let Some(terminator) = input.get(end..end + 2) else { return Ok(Parsed::Incomplete) };
+            let Some(terminator) = input.get(end..end + 2) else {
+                self.least_len = end + 2;
+                return Ok(Parsed::Incomplete);
+            };
             self.irregular |= terminator != b"\r\n";
             self.args.push(start as u32..end as u32);
             self.at = end + 2;
@@ -173,10 +177,16 @@ impl RequestParser {
         }))
     }
 
+    /// The least that the incomplete request takes, by what it has declared so far.
+    pub fn least_len(&self) -> usize {
+        self.least_len
+    }
+
     /// Prepares for the next request.
     #[inline]
     pub fn reset(&mut self) {
         (self.at, self.searched, self.count, self.longest, self.irregular) = (0, 0, 0, 0, false);
+        self.least_len = 0;
         self.args.clear();
         if self.args.capacity() > KEPT_ARGS || !self.rewritten.is_empty() {
             *self = Self::default();

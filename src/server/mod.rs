@@ -3,6 +3,7 @@
 mod acceptor;
 mod admin;
 mod listener;
+mod memory;
 mod watched_files;
 
 use std::io;
@@ -95,7 +96,8 @@ impl Server {
         let cache = Cache::start(&config, topology.clone(), metrics.clone()).await?;
         let changes = Changes::new(cache.clone(), topology.clone(), metrics.clone());
         let runtime = tokio::runtime::Handle::current();
-        let shared = Arc::new(Shared { server: settings.clone(), topology, cache, metrics, runtime });
+        let limits = memory::fitted(settings.limits);
+        let shared = Arc::new(Shared { server: settings.clone(), limits, topology, cache, metrics, runtime });
 
         let mut maps = shared.topology.watch();
         let spawned = (0..settings.workers).map(|number| WorkerHandle::spawn(shared.clone(), number));

@@ -6,14 +6,16 @@ use std::time::Instant;
 use tracing::{debug, warn};
 
 use super::arena::ConnectionId;
+use super::connections::Connections;
 use super::context::Context;
 use super::exchange::Exchange;
 use super::gate::{Gate, Reading};
 use super::leaving::{Blocked, InputEnd, Leaving};
+use super::memory::{Allowance, LARGE};
 use super::messages::{Event, Loss};
 use super::opening::{Attempt, Opening, Peer};
 use crate::command::Command;
-use crate::resp::{Parsed, RequestParser};
+use crate::resp::{Parsed, RequestParser, encode};
 use crate::upstream::Buffer;
 
 enum Phase {
@@ -247,10 +249,56 @@ impl Session {
         }
     }
 
+    /// How many bytes of the client's requests have not been sent on.
+    #[inline]
+    pub fn input_len(&self) -> usize {
+        self.input.len()
+    }
+
+    /// The memory that they take.
+    #[inline]
+    pub fn input_room(&self) -> usize {
+        if self.input.is_empty() { 0 } else { self.input.capacity() }
+    }
+
+    /// How many bytes have been sent on, and wait for Redis to take them.
+    pub fn unsent_len(&self, connections: &Connections) -> usize {
+        let own =
+            self.exchange().into_iter().flat_map(|exchange| exchange.pipeline().router().own_connections());
+        own.filter_map(|own| connections.get(own)).map(|own| own.unsent_len()).sum()
+    }
+
+    /// Makes room for the rest of a large argument, and for what one more read brings behind it.
+    pub fn expect_rest(&mut self) {
+        if self.parser.least_len() > self.input.capacity() {
+            self.input.reserve(self.parser.least_len() + Allowance::FULL.read);
+        }
+    }
+
+    /// Whether the start of a request is all that the session is waiting for the rest of.
+    pub fn is_halfway(&self) -> bool {
+        !self.waiting && !self.input.is_empty()
+    }
+
+    /// Drops the client's unsent requests, and closes it after the replies to the others.
+    pub fn shed(&mut self) {
+        warn!("closed a client that stopped in the middle of its requests while memory was short");
+        (self.input, self.waiting) = (Buffer::default(), false);
+        if let Some(exchange) = self.exchange_mut() {
+            exchange.close_with(&encode::proxy_error(
+                "memory is short, and the rest of the request did not come",
+            ));
+        }
+    }
+
     /// Tells `Memory` what the session holds now.
     #[inline]
     pub fn recount(&mut self, cx: &mut Context) {
-        let held = self.exchange().map_or(0, |exchange| exchange.held(&cx.common.connections));
+        let connections = &cx.common.connections;
+        // A large request has been counted as input before it is sent on.
+        let unsent = if self.counted >= LARGE { self.unsent_len(connections) } else { 0 };
+        let held =
+            self.input_room() + unsent + self.exchange().map_or(0, |exchange| exchange.held(connections));
         cx.common.memory.recount(mem::replace(&mut self.counted, held), held);
     }
 

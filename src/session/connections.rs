@@ -93,6 +93,10 @@ impl Connection {
         self.stage == Stage::Ending
     }
 
+    pub fn unsent_len(&self) -> usize {
+        self.link.unsent_len()
+    }
+
     #[inline]
     pub fn is_congested(&self) -> bool {
         self.link.unsent_len() > CONGESTED

@@ -1,4 +1,5 @@
-//! Bounds what one worker holds of its clients' replies. What does not fit is left in Redis.
+//! One budget for what a worker holds of its clients' requests and replies. What does not fit is left in the clients'
+//! sockets, or in Redis.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,7 +20,7 @@ const SAMPLE: usize = 64;
 /// How much may be held for one client.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Allowance {
-    /// The most that is read from its connection at once.
+    /// The most that is read from it, or from its connection to Redis, at once.
     pub read: usize,
     /// Replies that the client has not taken.
     pub unread: usize,

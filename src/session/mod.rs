@@ -25,6 +25,7 @@ mod router;
 mod sessions;
 mod sharing;
 mod state;
+mod uploads;
 
 pub use arena::{ClientId, ConnectionId, Id};
 pub use context::{Now, View};

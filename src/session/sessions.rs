@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::arena::{Arena, ClientId, ConnectionId};
 use super::client::Session;
@@ -17,6 +17,7 @@ use super::messages::{Action, Event, Loss, Part};
 use super::opening::Peer;
 use super::permissions::Permissions;
 use super::sharing::SharedConnections;
+use super::uploads::Uploads;
 use crate::cache::Rules;
 use crate::topology::Map;
 use crate::upstream::{Arrival, Node};
@@ -27,11 +28,17 @@ pub const TICK: Duration = Duration::from_millis(400);
 /// A connection that has owed a reply for so many ticks, or over a second, casts doubt on its server. If that is no
 /// longer a primary, the connection is given up.
 const SILENT_TICKS: u8 = 4;
+/// While memory is short, a client that holds so much of a request and sends nothing for this long is closed.
+const SHED_BYTES: usize = 1024 * 1024;
+const SHED_AFTER: Duration = Duration::from_secs(10);
 
 struct Client {
     session: Session,
     /// It is listed in `Sessions::due`.
     due: bool,
+    /// It is not read until `Sessions::uploads` gives it a turn.
+    awaits_turn: bool,
+    last_read: Instant,
 }
 
 pub struct Sessions {
@@ -45,6 +52,7 @@ pub struct Sessions {
     /// While memory is short, only this client may go on gathering a large reply. The others' connections wait.
     gatherer: Option<ClientId>,
     gathering_later: Vec<ConnectionId>,
+    uploads: Uploads,
 }
 
 impl Sessions {
@@ -60,8 +68,18 @@ impl Sessions {
             actions: Vec::new(),
             traffic: Traffic::default(),
         };
-        let (due, resumed, gathering_later) = (Vec::new(), VecDeque::new(), Vec::new());
-        Self { clients: Arena::default(), view, common, now, due, resumed, gatherer: None, gathering_later }
+        let (due, resumed, gathering_later, uploads) = Default::default();
+        Self {
+            clients: Arena::default(),
+            view,
+            common,
+            now,
+            due,
+            resumed,
+            gatherer: None,
+            gathering_later,
+            uploads,
+        }
     }
 
     /// Sets the time for all calls that follow.
@@ -147,7 +165,13 @@ impl Sessions {
     }
 
     pub fn accept(&mut self, peer: Peer) -> ClientId {
-        let id = self.clients.insert(Client { session: Session::new(peer, self.now.instant), due: false });
+        let session = Session::new(peer, self.now.instant);
+        let id = self.clients.insert(Client {
+            session,
+            due: false,
+            awaits_turn: false,
+            last_read: self.now.instant,
+        });
         self.visit(id, Session::open);
         id
     }
@@ -170,9 +194,26 @@ impl Sessions {
         }) == Some(true)
     }
 
+    /// How many bytes may be read from a client that has sent some. If none, it becomes due when that changes.
+    #[inline]
+    pub fn room_for_requests(&mut self, id: ClientId) -> usize {
+        let Some(client) = self.clients.get_mut(id).filter(|client| !client.awaits_turn) else { return 0 };
+        client.last_read = self.now.instant;
+        if client.session.input_len() < LARGE || !self.common.memory.is_short() {
+            return self.common.memory.allowance().read;
+        }
+        client.awaits_turn = !self.uploads.claim(id, self.now.instant);
+        if client.awaits_turn {
+            return 0;
+        }
+        client.session.expect_rest();
+        Allowance::FULL.read
+    }
+
     /// Takes bytes from a client that was due.
     #[inline]
     pub fn receive_requests(&mut self, id: ClientId, bytes: &[u8]) {
+        self.uploads.note_input(id, bytes.len(), self.now.instant);
         self.with(id, &mut |_, _| 0, |session, cx| session.receive(bytes, cx));
     }
 
@@ -218,7 +259,10 @@ impl Sessions {
             self.wake(id);
         }
         self.unpause(id);
-        wants_input && !done
+        if self.uploads.is_held_by(id) && !self.is_uploading(id) {
+            self.pass_turn();
+        }
+        wants_input && self.clients.get(id).is_some_and(|client| !client.awaits_turn)
     }
 
     /// Offers a connection's requests to `write`, which says how much of them it took. The result says whether Redis
@@ -359,6 +403,50 @@ impl Sessions {
         }
         // A gatherer whose server has stalled must not hold the others up.
         self.next_gatherer();
+        if self.common.memory.is_short() || self.uploads.too_slow(self.now.instant).is_some() {
+            self.tick_uploads();
+        }
+    }
+
+    /// Keeps a client that has stopped in the middle of a large request from holding up others, or their memory.
+    fn tick_uploads(&mut self) {
+        let (now, connections) = (self.now.instant, &self.common.connections);
+        // Where Redis is the slow one, another large request would only pile up too.
+        let waits_for_redis =
+            |id| self.clients.get(id).is_some_and(|it| it.session.unsent_len(connections) >= LARGE);
+        let slow = self.uploads.too_slow(now).filter(|&id| !waits_for_redis(id));
+        let is_full = self.common.memory.held() > self.view.limits.max_request_size;
+        for id in self.clients.ids() {
+            let Some(client) = self.clients.get(id).filter(|it| it.session.input_room() >= SHED_BYTES) else {
+                continue;
+            };
+            let has_stopped =
+                client.session.is_halfway() && !client.awaits_turn && client.last_read + SHED_AFTER < now;
+            if has_stopped || (is_full && slow == Some(id)) {
+                self.visit(id, |session, _| session.shed());
+            }
+        }
+        if slow.is_some() {
+            self.pass_turn();
+        }
+    }
+
+    fn is_uploading(&self, id: ClientId) -> bool {
+        let held = |client: &Client| {
+            client.session.input_len() + client.session.unsent_len(&self.common.connections)
+        };
+        self.common.memory.is_short() && self.clients.get(id).is_some_and(|client| held(client) >= LARGE)
+    }
+
+    /// Gives the turn to the next client that needs one, and lets those before it be read without.
+    fn pass_turn(&mut self) {
+        while let Some(id) = self.uploads.pass(self.now.instant) {
+            self.clients.get_mut(id).into_iter().for_each(|client| client.awaits_turn = false);
+            self.wake(id);
+            if self.is_uploading(id) {
+                return;
+            }
+        }
     }
 
     fn tick_connection(&mut self, id: ConnectionId) {

@@ -39,6 +39,11 @@ impl Buffer {
         }
     }
 
+    /// Makes room for so many bytes in all, in one step. Growing by steps leaves holes that the allocator keeps.
+    pub fn reserve(&mut self, len: usize) {
+        self.data.reserve_exact(len.saturating_sub(self.len()));
+    }
+
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.start += count;

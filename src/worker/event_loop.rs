@@ -73,7 +73,7 @@ impl EventLoop {
             pools: shared.cache.pools.clone(),
             metrics: shared.metrics.clone(),
             node_at: Box::new(move |address| topology.node(address)),
-            limits: shared.server.limits,
+            limits: shared.limits,
             key_prefix: redis.key_prefix.clone(),
             share_connections: redis.share_connections,
             tls: shared.server.tls.is_some(),
@@ -235,7 +235,7 @@ impl EventLoop {
     fn drain(&mut self, id: ClientId) {
         let Some(client) = self.clients.get_mut(id).filter(|client| !client.left) else { return };
         client.socket.expect_input();
-        let mut room = self.shared.server.limits.max_backlog;
+        let mut room = self.shared.limits.max_backlog;
         while client.socket.is_readable()
             && room > 0
             && let Ok(count) = client.socket.read(&mut self.scratch)
@@ -345,7 +345,11 @@ impl EventLoop {
         else {
             return;
         };
-        match client.socket.read(&mut self.scratch) {
+        let room = self.sessions.room_for_requests(id);
+        if room == 0 {
+            return;
+        }
+        match client.socket.read(&mut self.scratch[..room]) {
             Ok(0) => {}
             Ok(count) => self.sessions.receive_requests(id, &self.scratch[..count]),
             Err(_) => {

@@ -19,6 +19,8 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(30);
 /// What all workers share.
 pub struct Shared {
     pub server: config::Server,
+    /// The file's limits, lowered to what the process has memory for.
+    pub limits: config::Limits,
     pub topology: Arc<Topology>,
     pub cache: Arc<Cache>,
     pub metrics: Arc<Metrics>,

@@ -13,6 +13,7 @@ use reqwest::{Response, Url};
 use self::client::Client;
 use self::redirect::{Hop, MAX_REDIRECTS};
 use super::error::{LoadError, SetupError};
+use super::limits::RuleLimits;
 use super::trace::TraceId;
 use crate::config::{self, HttpRequest, Template};
 
@@ -53,7 +54,7 @@ impl Service {
         request: &HttpRequest,
         url: Url,
         captures: &[String],
-        trace: TraceId,
+        (trace, limits): (TraceId, &RuleLimits),
     ) -> Result<Option<Bytes>, LoadError> {
         let body = self.body(request, captures).map(Bytes::from);
         let mut hop = Hop { url, post: request.post };
@@ -63,6 +64,8 @@ impl Service {
             hop = next;
             response = self.send(&hop, body.as_ref().filter(|_| hop.post == request.post), trace).await?;
         }
+        let _room =
+            limits.room_for(response.content_length().filter(|size| *size <= self.max_size as u64)).await;
         let Some(value) = response::value(response, self.max_size).await? else { return Ok(None) };
         Ok(Some(match &request.json_pointer {
             // This is a copy, so that a small part does not keep a large body alive.
