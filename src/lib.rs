@@ -11,7 +11,7 @@ mod purge;
 mod resp;
 mod server;
 mod session;
-#[cfg(all(test, any()))]
+#[cfg(test)]
 mod simulation;
 mod telemetry;
 mod topology;

@@ -28,8 +28,8 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
            {{ name = 'mutex', pattern = 'mutex:<id>', {loader} }},
            {{ name = 'stale', pattern = 'stale:<id>', {loader}, stale_for = '1s', refresh_ahead = true }},
            {{ name = 'logical', pattern = 'logical:<id>', {loader}, stale_for = '1s', strategy = 'logical' }},
-           {{ name = 'page', pattern = 'page:<id>', {client} }},
-           {{ name = 'ahead', pattern = 'ahead:<id>', {client}, refresh_ahead = true }},
+           {{ name = 'page', pattern = 'page:<id>', {client}, refresh_ahead = false }},
+           {{ name = 'ahead', pattern = 'ahead:<id>', {client} }},
          ]"
     );
     Config::parse(&text, Path::new("simulation.toml")).unwrap_or_else(|error| panic!("{error}")).config

@@ -7,13 +7,16 @@ use foldhash::HashMap;
 use super::troubles::{Trouble, Troubles};
 use super::value::version;
 use crate::simulation::executor::now;
-use crate::simulation::scenario::{FILL_TIMEOUT, SHORTEST_LIFE, has_loader};
+use crate::simulation::scenario::{SHORTEST_LIFE, has_loader};
 use crate::simulation::trace::brief;
 
 /// For so long a write or a trouble can go on causing fetches, as waiters sit out one holder after another.
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// A lease is taken up to this long before its holder hears of it, and is ended up to this long after a write.
 const LAG: Duration = Duration::from_millis(50);
+
+/// No build is overdue sooner than this.
+const SOONEST_OVERDUE: Duration = Duration::from_millis(250);
 
 /// Puts events in order, also those at the same time. A value's version is the stamp of its fetch or of its SET.
 pub type Stamp = u64;
@@ -43,6 +46,7 @@ struct Key {
     /// The last fetch that found nothing.
     absent: Stamp,
     has_failed: bool,
+    /// When it got its first builder since it was last stored.
     build_at: Option<Duration>,
 }
 
@@ -83,6 +87,7 @@ impl History {
     pub fn set_ran(&mut self, key: &str, value: &[u8], ttl: Duration) {
         let (version, ran) = (version(key, value).expect("a SET reaches Redis intact"), self.stamp());
         self.sets.insert(version, (ran, now() + ttl));
+        self.key(key).build_at = None;
     }
 
     pub fn write_ended(&mut self, key: &str) {
@@ -124,17 +129,16 @@ impl History {
         self.keys.get(key).is_some_and(|key| key.has_failed)
     }
 
-    /// Checks that a key has one builder at a time.
+    /// Checks that a key has one builder until that is overdue.
     pub fn build_began(&mut self, name: &str, troubles: &Troubles) {
         let key = self.key(name);
-        if let Some(began) = key.build_at.replace(now()) {
-            let since = began.saturating_sub(LAG);
-            let excused = key.is_written_since(since) || troubles.since(Trouble::Delay, since);
-            assert!(
-                excused || now() + LAG >= began + FILL_TIMEOUT,
-                "{name} got a builder at {began:?} and now again"
-            );
-        }
+        let Some(began) = key.build_at else { return key.build_at = Some(now()) };
+        let since = began.saturating_sub(LAG);
+        let excused = key.is_written_since(since) || troubles.since(Trouble::Delay, since);
+        assert!(
+            excused || now() + LAG >= began + SOONEST_OVERDUE,
+            "{name} got a builder at {began:?} and now again"
+        );
     }
 
     /// Checks promise 3 for a read that was sent at this time, and gives the version that it got.

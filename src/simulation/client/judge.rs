@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::request::{Request, Write};
+use crate::cache::LoadFailure;
 use crate::resp::frame;
 use crate::simulation::checks::{Floor, Stamp, Trouble};
 use crate::simulation::executor::now;
@@ -95,8 +96,9 @@ impl Judge {
             (error.strip_prefix("ERR herdgate: rule "), request)
         {
             let history = self.world.checks.history.borrow();
-            return cause.contains(&ORIGIN_FAILURE.to_string())
-                && keys.iter().any(|key| history.has_failed(&key.0));
+            return (cause.contains(&ORIGIN_FAILURE.to_string())
+                && keys.iter().any(|key| history.has_failed(&key.0)))
+                || (cause.contains(&LoadFailure::Overdue.to_string()) && self.has_met(Trouble::Delay));
         }
         let error = error.trim_start_matches("EXECABORT Transaction discarded because of: ");
         self.world.scenario.servers > 1

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use bb8_redis::redis::{Arg, Value};
 
 use super::mailbox::{Mailbox, Message};
-use crate::cache::core::{Call, CallResult};
+use crate::cache::{Call, CallResult};
 use crate::simulation::chance::{latency, millis};
 use crate::simulation::executor::{sleep, spawn};
 use crate::simulation::redis::{Reply, keys_of};
 use crate::simulation::trace::{brief, note};
 use crate::simulation::world::World;
-use crate::topology::{Map, slot_of};
+use crate::topology::Map;
 use crate::upstream::{CallError, DialError};
 
 pub struct Control {
@@ -44,18 +44,15 @@ impl Control {
         }
     }
 
+    /// Follows redirects, and sends a command again if its reply is lost.
     pub async fn call(self: &Rc<Self>, call: &Call) -> CallResult {
         let command = call.with_source().unwrap_or_else(|| call.command.clone());
         let args =
             command.args_iter().map(|arg| if let Arg::Simple(arg) = arg { arg.to_vec() } else { Vec::new() });
-        self.run(&args.collect::<Vec<_>>()).await
-    }
-
-    /// Follows redirects, and sends a command again if its reply is lost.
-    pub async fn run(self: &Rc<Self>, args: &[Vec<u8>]) -> CallResult {
+        let args = &args.collect::<Vec<_>>();
         let (redis, keys): (_, Vec<_>) =
             (&self.world.redis, keys_of(args).iter().map(Vec::as_slice).collect());
-        let owner = || (self.map().owner(slot_of(keys[0])).expect("a known Redis").address().clone(), false);
+        let owner = || (self.map().owner(call.slot).expect("a known Redis").address().clone(), false);
         let (mut address, mut asking) = owner();
         loop {
             sleep(latency()).await;

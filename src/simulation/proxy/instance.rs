@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cache::Cache;
 use super::control::Control;
+use super::host::start_cache;
 use super::mailbox::{Mailbox, Message};
 use super::tasks::Tasks;
 use super::worker::Worker;
-use crate::cache::Rules;
+use crate::cache::{Jobs, Rules};
 use crate::near::Near;
 use crate::session::{TICK, View};
 use crate::simulation::executor::{Process, now, sleep};
@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct Proxy {
     process: Process,
     mailbox: Arc<Mailbox>,
-    cache: Rc<Cache>,
+    jobs: Arc<Jobs>,
     socket_capacity: usize,
     listens: Cell<bool>,
     worker_ended: Rc<Cell<bool>>,
@@ -36,10 +36,12 @@ impl Proxy {
     pub fn start(world: &Rc<World>) -> Rc<Self> {
         let (process, mailbox, metrics) = (Process::new(), Arc::<Mailbox>::default(), Metrics::new());
         let control = Control::new(world.clone(), mailbox.clone());
-        let (cache, redis) = (Cache::start(world.clone(), control.clone(), process), world.redis.clone());
+        let (jobs, redis) = (start_cache(world, &control, process), world.redis.clone());
+        jobs.set_rules(Arc::new(Rules::without_origins(&CONFIG, &metrics)));
         let view = View {
             map: control.map(),
-            rules: Arc::new(Rules::without_origins(&CONFIG, &metrics)),
+            rules: jobs.rules(),
+            pools: Arc::default(),
             near: Arc::new(Near::new(0, metrics.clone())),
             metrics,
             node_at: Box::new(move |address| redis.node(redis.server_at(address))),
@@ -48,7 +50,7 @@ impl Proxy {
             share_connections: world.scenario.share_connections,
             tls: false,
         };
-        let tasks = Tasks::new(world.clone(), control.clone(), cache.clone(), mailbox.clone());
+        let tasks = Tasks::new(world.clone(), control.clone(), jobs.clone(), mailbox.clone());
         let (worker, worker_ended) =
             (Worker::new(view, control, mailbox.clone(), tasks), Rc::new(Cell::new(false)));
         let (ended, ticked) = (worker_ended.clone(), mailbox.clone());
@@ -63,7 +65,7 @@ impl Proxy {
             }
         });
         let socket_capacity = world.scenario.socket_capacity;
-        Rc::new(Self { process, mailbox, cache, socket_capacity, listens: Cell::new(true), worker_ended })
+        Rc::new(Self { process, mailbox, jobs, socket_capacity, listens: Cell::new(true), worker_ended })
     }
 
     pub fn listens(&self) -> bool {
@@ -92,13 +94,13 @@ impl Proxy {
         self.listens.set(false);
         self.mailbox.send(Message::Drain);
         wait_until(|| self.worker_ended.get(), "a client is never closed").await;
-        self.cache.flights().stop();
-        wait_until(|| self.cache.flights().is_empty(), "a flight never ends").await;
+        self.jobs.driver().tables().for_each(|mut table| table.stop());
+        wait_until(|| !self.has_flights(), "a flight never ends").await;
         self.kill();
     }
 
     pub fn has_flights(&self) -> bool {
-        !self.cache.flights().is_empty()
+        !self.jobs.driver().tables().all(|table| table.is_empty())
     }
 }
 

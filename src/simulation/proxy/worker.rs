@@ -97,7 +97,7 @@ impl Worker {
     fn receive(&mut self, message: Message) {
         match message {
             Message::Client(socket) => {
-                let id = self.sessions.accept(Peer { needs_password: false, address: None });
+                let id = self.sessions.accept(Peer { host: None, needs_password: false, address: None });
                 socket.register(self.mailbox.waker(Token::Client(id)));
                 self.clients.insert(id, socket);
             }
@@ -118,7 +118,7 @@ impl Worker {
                 self.readable.insert(id);
             }
             Message::Event(id, event) => {
-                self.tasks.note(id, &event);
+                self.tasks.waits.note_event(&event);
                 self.sessions.handle(id, event);
             }
             Message::Refresh => self.sessions.update(self.control.map(), self.rules.clone()),

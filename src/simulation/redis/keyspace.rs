@@ -35,12 +35,16 @@ impl Keyspace {
             [b"SET", key, value, b"PX", millis] | [b"PSETEX", key, millis, value] => {
                 self.set(key, value, expiry(millis))
             }
+            [b"PEXPIRE", key, b"0"] => self.run(&[b"DEL".into(), key.into()]),
             [b"PEXPIRE", key, millis] => {
                 Reply::Integer(self.string(key).map(|it| it.1 = expiry(millis)).is_some().into())
             }
             [b"DEL", ref keys @ ..] => {
                 let deleted = keys.iter().filter(|key| self.has(key) && self.strings.remove(**key).is_some());
                 Reply::Integer(deleted.count() as i64)
+            }
+            [b"EXISTS", ref keys @ ..] => {
+                Reply::Integer(keys.iter().filter(|key| self.has(key)).count() as i64)
             }
             [b"INCR", key] => {
                 let count = self.string(key).and_then(|it| integer(&it.0)).unwrap_or(0) + 1;
@@ -95,8 +99,8 @@ impl Keyspace {
 /// The keys that a command names.
 pub fn keys_of(args: &[Vec<u8>]) -> &[Vec<u8>] {
     match &args[0][..] {
-        b"PING" | b"ECHO" => &[],
-        b"MGET" | b"DEL" => &args[1..],
+        b"PING" | b"ECHO" | b"PUBLISH" => &[],
+        b"MGET" | b"DEL" | b"EXISTS" => &args[1..],
         b"EVAL" => &args[3..][..integer(&args[2]).expect("a count of keys") as usize],
         _ => &args[1..2],
     }

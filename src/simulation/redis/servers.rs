@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
 use super::keyspace::Keyspace;
 use super::reply::Reply;
 use super::scripts::Scripts;
@@ -34,9 +36,6 @@ impl Closer {
     }
 }
 
-/// Takes a published message, and says whether it wants more.
-type Subscriber = Box<dyn Fn(&[u8]) -> bool>;
-
 pub struct Redis {
     servers: Vec<Server>,
     data: RefCell<Keyspace>,
@@ -46,7 +45,7 @@ pub struct Redis {
     map: RefCell<Arc<Map>>,
     connections: RefCell<Vec<Weak<Closer>>>,
     blocked: RefCell<Vec<Waker>>,
-    subscribers: RefCell<Vec<Subscriber>>,
+    subscribers: RefCell<Vec<UnboundedSender<Vec<u8>>>>,
     restricts_everyone: Cell<bool>,
 }
 
@@ -104,18 +103,20 @@ impl Redis {
         if args[0] == b"RPUSH" {
             self.blocked.take().into_iter().for_each(Waker::wake);
         }
-        if args[0] != b"EVAL" {
-            return data.run(args);
-        }
-        let reply = self.scripts.borrow_mut().run(args, &mut data).expect("the script runs");
+        let reply = match &args[0][..] {
+            b"EVAL" => self.scripts.borrow_mut().run(args, &mut data).expect("the script runs"),
+            _ => data.run(args),
+        };
         for message in data.take_messages() {
-            self.subscribers.borrow_mut().retain(|subscriber| subscriber(&message));
+            self.subscribers.borrow_mut().retain(|subscriber| subscriber.send(message.clone()).is_ok());
         }
         reply
     }
 
-    pub fn subscribe(&self, subscriber: impl Fn(&[u8]) -> bool + 'static) {
-        self.subscribers.borrow_mut().push(Box::new(subscriber));
+    pub fn subscribe(&self) -> UnboundedReceiver<Vec<u8>> {
+        let (subscriber, messages) = unbounded_channel();
+        self.subscribers.borrow_mut().push(subscriber);
+        messages
     }
 
     /// Has the running task woken when a list grows.

@@ -1,0 +1,63 @@
+//! Watches what sessions ask the cache about missing client-filled keys, and judges how each wait ends.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::cache::{Answer, Job, Patience, ReaderId, Report};
+use crate::session::Event;
+use crate::simulation::checks::Trouble;
+use crate::simulation::executor::now;
+use crate::simulation::scenario::FILL_TIMEOUT;
+use crate::simulation::trace::note;
+use crate::simulation::world::World;
+
+/// The most by which a reader's last look at Redis, and its worker, are late if nothing is frozen.
+const LATENESS: Duration = Duration::from_millis(20);
+
+pub struct Waits {
+    world: Rc<World>,
+    /// The key of each reader, and since when it waits.
+    readers: BTreeMap<ReaderId, (String, Duration)>,
+}
+
+impl Waits {
+    pub fn new(world: Rc<World>) -> Self {
+        Self { world, readers: BTreeMap::new() }
+    }
+
+    pub fn note_job(&mut self, job: &Job) {
+        match job {
+            // A reader without a place has had its nil already.
+            Job::Read(rule, key, reader) if rule.is_client_filled() && reader.id.place != u64::MAX => {
+                let key = String::from_utf8(key.to_vec()).unwrap();
+                note(format_args!("{:?} misses {key}, with patience {:?}", reader.id, reader.patience));
+                self.readers.insert(reader.id, (key, now()));
+            }
+            Job::Urge(.., id, Patience::Gone) => drop(self.readers.remove(id)),
+            _ => {}
+        }
+    }
+
+    pub fn note_event(&mut self, event: &Event) {
+        let Event::Cache(Report::Answer(id, answer)) = event else { return };
+        let Some((key, since)) = (*answer != Answer::Waiting).then(|| self.readers.remove(id)).flatten()
+        else {
+            return;
+        };
+        note(format_args!("{id:?} of {key} is told {answer:?}"));
+        let (World { scenario, checks, .. }, waited) = (&*self.world, now() - since);
+        if *answer == Answer::Build {
+            checks.history.borrow_mut().build_began(&key, &checks.troubles);
+        }
+        if !checks.troubles.since(Trouble::Delay, since.saturating_sub(FILL_TIMEOUT)) {
+            assert!(waited <= FILL_TIMEOUT + LATENESS, "a reader of {key} waited for {waited:?}");
+            // Careful clients store what they find missing in a fraction of this time, unless their builder is held up, as
+            // it can be by the other threads of its connection.
+            assert!(
+                scenario.careless_clients || scenario.most_threads > 1 || waited < FILL_TIMEOUT * 3 / 4,
+                "readers waited for each other, one of them for {key}"
+            );
+        }
+    }
+}
