@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import quantiles
-from urllib.request import urlopen
 
+import failures
+import web
 from processes import Lab, Postgres, Server, output_of, wait_until
 from tables import table
 from wire import Connection
@@ -19,7 +20,9 @@ SHOPS = 100_000
 MILLION = 1_000_000
 PAGES = 1000
 # The longest that a change may take to show before the benchmark gives up.
-PATIENCE = 120.0
+PATIENCE = 45.0
+# Ends a client that runs beside the measurement, should it hang.
+TIME_LIMIT = ("timeout", "240")
 
 TABLES = f"""
     CREATE TABLE shop (id int PRIMARY KEY, version int NOT NULL);
@@ -75,8 +78,8 @@ class Rig:
         return time.monotonic() - start
 
     def metric(self, name: str) -> float:
-        with urlopen(f"http://127.0.0.1:{self.proxy.admin_port}/metrics") as page:
-            values = re.findall(rf"^herdgate_changes_{name}\S* (\S+)$", page.read().decode(), re.MULTILINE)
+        page = web.get(self.proxy.admin_port, "/metrics")
+        values = re.findall(rf"^herdgate_changes_{name}\S* (\S+)$", page, re.MULTILINE)
         return sum(map(float, values))
 
 
@@ -93,7 +96,7 @@ def open_rig(lab: Lab) -> Iterator[Rig]:
     database.sql(TABLES)
     redis = lab.redis()
     proxy = lab.herdgate(redis, f'[origins.db]\nurl = "{database.url}"\n{RULES}', admin=True)
-    psql = ["psql", "-XqAt", "-v", "ON_ERROR_STOP=1", database.url]
+    psql = [*TIME_LIMIT, "psql", "-XqAt", "-v", "ON_ERROR_STOP=1", database.url]
     with (
         subprocess.Popen(psql, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as console,
         Connection(proxy.port) as client,
@@ -112,7 +115,7 @@ def rate_of(report: str) -> float:
 
 def latency(rig: Rig, seconds: int) -> tuple[str, str]:
     command = rig.database.pgbench_command(WRITE, f"--rate={COMMITS_PER_SECOND}", f"--time={seconds}", "-c2")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as writer:
+    with subprocess.Popen([*TIME_LIMIT, *command], stdout=subprocess.PIPE, text=True) as writer:
         samples: list[float] = []
         while writer.poll() is None or len(samples) < 2:
             samples.append(rig.seconds_until_fresh() * 1000)
@@ -166,11 +169,10 @@ def list_rule(rig: Rig, unrelated: int) -> tuple[str, str]:
 def measure(lab: Lab, scale: float) -> str:
     """A Markdown table. `scale` shrinks the times and sizes, for a quick trial."""
     seconds, size = max(1, round(SECONDS * scale)), max(10_000, round(MILLION * scale))
+    cases = ((latency, seconds), (fastest_writer, seconds), (large_transaction, size), (list_rule, size))
+    rows = []
     with open_rig(lab) as rig:
-        rows = [
-            latency(rig, seconds),
-            fastest_writer(rig, seconds),
-            large_transaction(rig, size),
-            list_rule(rig, size),
-        ]
+        for case, amount in cases:
+            with failures.surviving(f"changes: {case.__name__}"):
+                rows.append(case(rig, amount))
     return table("Case | Result", rows)

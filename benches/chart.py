@@ -1,11 +1,15 @@
-"""Draws throughput and CPU per request as an SVG of horizontal bars."""
+"""Draws CPU per request and throughput as an SVG of horizontal bars."""
 
 from html import escape
 
-from throughput import PEERS, Case, Results
+from throughput import MAIN, PEERS, Results
 
-ROW, LABEL, BAR, GAP, TOP = 17, 90, 230, 70, 34
+ROW, LABEL, BAR, GAP, TOP = 17, 190, 230, 70, 34
 OURS, THEIRS, INK = "#0b7261", "#a7b0ba", "#24292f"
+LABELS = {peer: peer for peer in PEERS} | {
+    "herdgate": "herdgate, no rule",
+    MAIN: "herdgate, client-filled rule",
+}
 
 
 def text(x: float, y: float, content: str, style: str = "") -> str:
@@ -17,26 +21,28 @@ def bar(x: float, y: float, fraction: float, colour: str, label: str) -> str:
     return shape + text(x + fraction * BAR + 5, y, label)
 
 
-def draw(results: Results, cases: list[Case]) -> str:
+def draw(results: Results) -> str:
     second, bold = LABEL + BAR + GAP, 'font-weight="bold"'
     shapes = [
-        text(LABEL, 20, "Throughput ÷ direct (more is better)"),
-        text(second, 20, "Proxy CPU per request (less is better)"),
+        text(LABEL, 20, "CPU a request, with Redis's (less is better)"),
+        text(second, 20, "Requests a second (more is better)"),
     ]
     y = TOP
-    for case in cases:
-        direct = results[case]["direct"].rate
-        samples = {name: results[case][name] for name in (*PEERS, "herdgate") if name in results[case]}
-        longest = max(1, *(sample.rate / direct for sample in samples.values()))
-        dearest = max(sample.proxy_ns for sample in samples.values())
+    for case, samples in results.items():
+        names = [name for name in LABELS if name in samples]
+        if not case.is_main or not names:
+            continue
+        costs, rates = (
+            {name: samples.figure(name, field).median for name in names} for field in ("cpu_ns", "rate")
+        )
         y += ROW
         shapes.append(text(10, y, case.title, bold))
-        for name, sample in samples.items():
+        for name in names:
             y += ROW
-            colour, ratio = OURS if name == "herdgate" else THEIRS, sample.rate / direct
-            shapes.append(text(10, y, name))
-            shapes.append(bar(LABEL, y, ratio / longest, colour, f"{ratio:.2f}"))
-            shapes.append(bar(second, y, sample.proxy_ns / dearest, colour, f"{sample.proxy_ns:,.0f} ns"))
+            colour, cost, rate = THEIRS if name in PEERS else OURS, costs[name], rates[name]
+            shapes.append(text(10, y, LABELS[name]))
+            shapes.append(bar(LABEL, y, cost / max(costs.values()), colour, f"{cost / 1000:.1f} µs"))
+            shapes.append(bar(second, y, rate / max(rates.values()), colour, f"{rate:,.0f}"))
         y += ROW // 2
     size = f'width="{second + BAR + GAP + 10}" height="{y + ROW // 2}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="{INK}">'

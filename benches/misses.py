@@ -6,13 +6,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from figures import Target
 from processes import Lab, Postgres, Server, output_of
-from ratios import Samples, details, shown
-from tables import Sections, table
-from turns import Plan, Sample, Turn, redis_benchmark, take_turns
+from ratios import details
+from tables import Report, table
+from turns import Plan, Sample, Samples, Turn, redis_benchmark, take_turns
 from wire import Connection
 
 CLIENTS = {"miss": 50, "miss-alone": 1}
+# For each set-up, the words for it and the least share of pgbench's rate that it should reach with many clients.
+SETUPS = {"herdgate": ("", 0.4), "batched": (", with `batch_query`", 0.7)}
 ROWS = 1_000_000
 # redis-benchmark pads its numbers to 12 digits, and an `int` capture takes no leading zero, so a 1 goes first.
 FIRST_ID = 10**12
@@ -51,8 +54,8 @@ def proxy_turn(proxy: Server, redis: Server, rows: int, clients: int, requests: 
     return replace(sample, rate=rate, proxy_ns=proxy_ns / loaded, redis_ns=redis_ns / loaded)
 
 
-def measure(lab: Lab, plan: Plan, cases: list[str], baseline: Path | None) -> dict[str, Samples]:
-    redis, database, rows = lab.redis(), lab.postgres("max_connections=300"), plan.scaled(ROWS)
+def measure(lab: Lab, plan: Plan, cases: list[str]) -> Report:
+    database, rows = lab.postgres("max_connections=300"), plan.scaled(ROWS)
     database.sql(
         f"""CREATE UNLOGGED TABLE shop AS SELECT {FIRST_ID} + n AS id, 'Shop ' || n AS name, n % 5000 AS sold
               FROM generate_series(0, {rows - 1}) AS n;
@@ -60,10 +63,11 @@ def measure(lab: Lab, plan: Plan, cases: list[str], baseline: Path | None) -> di
             VACUUM ANALYZE shop;"""
     )
     setups: dict[str, tuple[str, Path | None]] = {"herdgate": (RULE, None), "batched": (BATCHED, None)}
-    if baseline:
+    if baseline := plan.baseline:
         setups |= {"baseline": (RULE, baseline), "baseline-batched": (BATCHED, baseline)}
+    stores = {name: lab.redis() for name in setups}
     proxies = {
-        name: lab.herdgate(redis, f'[origins.db]\nurl = "{database.url}"\n{rule}', binary=binary)
+        name: lab.herdgate(stores[name], f'[origins.db]\nurl = "{database.url}"\n{rule}', binary=binary)
         for name, (rule, binary) in setups.items()
         if plan.includes(name)
     }
@@ -76,23 +80,39 @@ def measure(lab: Lab, plan: Plan, cases: list[str], baseline: Path | None) -> di
         for name, proxy in proxies.items():
             # A lone client has no one to share a batch with, and would only take long.
             if CLIENTS[case] > 1 or not name.endswith("batched"):
-                turns[name] = partial(proxy_turn, proxy, redis, rows, CLIENTS[case])
-        results[case] = take_turns(turns, plan.rounds, plan.seconds)
-    return results
+                turns[name] = partial(proxy_turn, proxy, stores[name], rows, CLIENTS[case])
+        rounds = plan.rounds if CLIENTS[case] > 1 else (plan.rounds + 2) // 3
+        results[case] = take_turns(title(case), turns, rounds, plan.seconds)
+    return report_of(results)
 
 
 def title(case: str) -> str:
     return "Misses, 1 client" if CLIENTS[case] == 1 else f"Misses, {CLIENTS[case]} clients"
 
 
-def sections(results: dict[str, Samples]) -> Sections:
+def report_of(results: dict[str, Samples]) -> Report:
     rows = [
-        (title(case) + words, f"{ours.rate:,.0f}", shown(samples, name, "pgbench"), f"{ours.p99_ms:.2f}")
+        (
+            title(case) + words,
+            f"{samples.figure(name, 'rate'):,.0f}",
+            f"{samples.figure(name, 'p99_ms'):.1f}",
+        )
         for case, samples in results.items()
-        for name, words in (("herdgate", ""), ("batched", ", with `batch_query`"))
-        if (ours := samples.get(name))
+        for name, (words, _) in SETUPS.items()
+        if name in samples
     ]
-    return {
-        "miss-details": "\n".join(details(title(case), samples) for case, samples in results.items()),
-        "misses": table("Case | A second | ÷ pgbench | p99 ms", rows),
-    }
+    report = Report(
+        {
+            "miss-details": "\n".join(details(title(case), samples) for case, samples in results.items()),
+            "misses": table("Case | A second | p99 ms", rows),
+        }
+    )
+    if "miss" in results:
+        targets = [
+            Target(
+                title("miss") + words, results["miss"].ratio(name, "pgbench", "rate"), least, is_floor=True
+            )
+            for name, (words, least) in SETUPS.items()
+        ]
+        report.judge("miss-targets", "Rate ÷ pgbench", targets)
+    return report

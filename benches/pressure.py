@@ -4,17 +4,21 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property, partial
 
+import failures
 import web
+from figures import Figure, Target
 from processes import Lab, Server, open_lab
-from tables import table
+from tables import Report
 from turns import Plan
 from wire import Connection, discard_replies, encode
 
 MIB = 2**20
-BOUND_MIB = 96
+# Every peak should stay below 96 MiB. Peaks are counted in whole MiB, rounded down.
+MOST_MIB = 95
 # The kernel refuses the proxy more writable memory than this, whether it has been touched or not.
 CAP_MIB = 256
 VALUE = "x" * MIB
@@ -82,11 +86,24 @@ def unread_mget(scene: Scene) -> None:
     read_late(client, len(f"*{keys}\r\n") + keys * REPLY_BYTES)
 
 
-def unread_loads(scene: Scene) -> None:
-    proxy = scene.start(scene.redis, VALUE.encode(), limits='queue_timeout = "20s"')
+def many_loads(unread_seconds: float, scene: Scene) -> None:
+    proxy = scene.start(scene.redis, VALUE.encode(), limits='timeout = "30s"\nqueue_timeout = "30s"')
     client, keys = scene.connect(proxy), scene.scaled(400)
     client.send("MGET", *(f"shop:{number}" for number in range(keys)))
-    read_late(client, len(f"*{keys}\r\n") + keys * REPLY_BYTES)
+    time.sleep(unread_seconds)
+    discard_replies([client], len(f"*{keys}\r\n") + keys * REPLY_BYTES)
+
+
+def large_writes(key: str, scene: Scene) -> None:
+    proxy, request = scene.start(scene.redis), encode("SET", key, VALUE * 16)
+    clients = [scene.connect(proxy) for _ in range(scene.scaled(30))]
+
+    def write(client: Connection) -> None:
+        client.socket.sendall(request)
+        client.read()
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        list(pool.map(write, clients))
 
 
 def cluster_reply(scene: Scene) -> None:
@@ -149,7 +166,10 @@ CASES: dict[str, tuple[str, Callable[[Scene], None]]] = {
     ),
     "many-failing": ("The same when every load fails", partial(expired_values, None)),
     "unread-mget": ("An MGET of 400 matching 1 MiB values, read late", unread_mget),
-    "unread-loads": ("The same when all 400 must be loaded, 32 at a time", unread_loads),
+    "many-loads": ("An MGET that loads 400 values of 1 MiB", partial(many_loads, 0)),
+    "unread-loads": ("The same, read late", partial(many_loads, UNREAD_SECONDS)),
+    "large-writes": ("30 clients that each send 16 MiB at once", partial(large_writes, "page")),
+    "large-rule-writes": ("The same for a key that matches a rule", partial(large_writes, "shop:1")),
     "cluster-reply": ("A 200 MiB reply from a Cluster, read late", cluster_reply),
     "behind-redirect": ("400 MiB of replies behind a Cluster's redirect", behind_redirect),
     "unread-errors": ("A million failing reads from a client that reads no reply", unread_errors),
@@ -158,20 +178,16 @@ CASES: dict[str, tuple[str, Callable[[Scene], None]]] = {
 }
 
 
-def verdict(scene: Scene, run: Callable[[Scene], None]) -> str:
-    try:
-        run(scene)
-        assert scene.proxy
-        peak = scene.proxy.memory_kib("VmHWM") / 1024
-    except (SystemExit, OSError) as failure:
-        return f"FAILED: {failure}"
-    return f"{peak:.0f}" if peak < BOUND_MIB else f"{peak:.0f}, MISSED the bound of {BOUND_MIB}"
-
-
-def measure(lab: Lab, plan: Plan, cases: list[str]) -> str:
-    rows, cluster = [], cache(lab.cluster)
-    for title, run in (CASES[case] for case in cases):
+def measure(lab: Lab, plan: Plan, cases: list[str]) -> Report:
+    targets, cluster = [], cache(lab.cluster)
+    for case in cases:
+        (title, run), peak = CASES[case], None
         print(title, file=sys.stderr)
-        with open_lab(lab.binary) as own:
-            rows.append((title, verdict(Scene(own, plan, cluster), run)))
-    return table("Load | Peak MiB", rows)
+        with failures.surviving(f"pressure: {case}"), open_lab(lab.binary) as own:
+            run(scene := Scene(own, plan, cluster))
+            assert scene.proxy
+            peak = Figure([scene.proxy.memory_kib("VmHWM") // 1024])
+        targets.append(Target(title, peak, MOST_MIB, spec=".0f"))
+    report = Report()
+    report.judge("pressure", "Peak MiB", targets)
+    return report

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -25,15 +25,19 @@ PORTS = count(12000 + os.getpid() % 30 * 300)
 
 
 def output_of(
-    *command: str | Path, stdin: str = "", errors_too: bool = False, user: int | None = None
+    *command: str | Path,
+    stdin: str = "",
+    errors_too: bool = False,
+    user: int | None = None,
+    timeout: float = RUN_TIMEOUT,
 ) -> str:
-    """Runs a program to its end. A failure or a time-out ends the benchmark."""
+    """Runs a program to its end. A failure or a time-out ends the measurement."""
     try:
         done = subprocess.run(
-            command, input=stdin, user=user, check=False, capture_output=True, text=True, timeout=RUN_TIMEOUT
+            command, input=stdin, user=user, check=False, capture_output=True, text=True, timeout=timeout
         )
     except subprocess.TimeoutExpired:
-        raise SystemExit(f"{command[0]} did not end within {RUN_TIMEOUT:.0f} s") from None
+        raise SystemExit(f"{command[0]} did not end within {timeout:.0f} s") from None
     if done.returncode != 0:
         raise SystemExit(f"{command[0]} failed: {done.stderr}")
     return done.stdout + done.stderr if errors_too else done.stdout
@@ -91,6 +95,7 @@ class Postgres:
 
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
+        probe.settimeout(START_TIMEOUT)
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
@@ -172,13 +177,15 @@ class Lab:
         workers: int = 1,
         admin: bool = False,
         binary: Path | None = None,
+        runner: Sequence[str] = (),
     ) -> Server:
+        """`runner` is a command that runs it, such as valgrind."""
         port, admin_port = free_port(), free_port() if admin else 0
         head = f'listen = "127.0.0.1:{port}"\nworkers = {workers}\n'
         if admin:
             head += f'[admin]\nlisten = "127.0.0.1:{admin_port}"\n'
         file = self.write(f"{port}.toml", f'{head}[redis]\nurl = "redis://127.0.0.1:{redis.port}"\n{rules}')
-        server = self.start(port, binary or self.binary, "run", "--config", file)
+        server = self.start(port, *runner, binary or self.binary, "run", "--config", file)
         wait_until(lambda: not admin or is_listening(admin_port), "the admin port did not open")
         return replace(server, admin_port=admin_port)
 
@@ -189,7 +196,7 @@ class Lab:
             "defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n"
             f"listen redis\n bind 127.0.0.1:{port}\n server redis 127.0.0.1:{redis.port}\n"
         )
-        return self.start(port, "haproxy", "-db", "-f", self.write("haproxy.cfg", text))
+        return self.start(port, "haproxy", "-db", "-f", self.write(f"{port}.cfg", text))
 
     def twemproxy(self, redis: Server) -> Server:
         port = free_port()
@@ -197,7 +204,7 @@ class Lab:
             f"pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n   - 127.0.0.1:{redis.port}:1\n"
         )
         stats = ("--stats-addr=127.0.0.1", f"--stats-port={free_port()}")
-        return self.start(port, "nutcracker", "-c", self.write("twemproxy.yml", text), *stats)
+        return self.start(port, "nutcracker", "-c", self.write(f"{port}.yml", text), *stats)
 
     def predixy(self, redis: Server, binary: str) -> Server:
         port = free_port()
@@ -205,7 +212,7 @@ class Lab:
             f"Bind 127.0.0.1:{port}\nWorkerThreads 1\nStandaloneServerPool {{\n RefreshMethod fixed\n"
             f" Group main {{\n  + 127.0.0.1:{redis.port}\n }}\n}}\n"
         )
-        return self.start(port, Path(binary).resolve(), self.write("predixy.conf", text))
+        return self.start(port, Path(binary).resolve(), self.write(f"{port}.conf", text))
 
 
 @contextmanager

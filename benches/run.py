@@ -9,34 +9,37 @@ import platform
 import re
 import resource
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import changes
 import chart
+import commands
+import failures
+import instructions
 import misses
 import pressure
 import ratios
 import sizing
 import stampede
 import throughput
+from figures import Target
 from processes import REDIS_SERVER, Lab, open_lab, output_of
-from tables import Sections, fill_in
+from tables import Report, Sections, fill_in, verdicts
 from turns import Plan
 
 # The cases of each part.
 PARTS = {
     "throughput": [case.name for case in throughput.CASES],
+    "commands": ["commands"],
+    "instructions": ["instructions"],
+    "pressure": list(pressure.CASES),
     "misses": list(misses.CLIENTS),
     "stampede": ["stampede"],
     "sizing": ["resident", "growth"],
-    "pressure": list(pressure.CASES),
     "changes": ["changes"],
 }
-CHARTED_CASES = 3
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -51,8 +54,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--herdgate", type=Path, required=True, metavar="FILE", help="a release build")
     add("--baseline", type=Path, metavar="FILE", help="another build of herdgate to compare with")
     add("--only", default="", metavar="A,B", help="run only these contenders, named as in the tables")
-    add("--rounds", type=int, default=5, help="how many to take medians of (default: 5)")
-    add("--seconds", type=float, default=0.6, help="the length of a contender's turn (default: 0.6)")
+    add("--rounds", type=int, default=9, help="how many to take medians of (default: 9)")
+    add("--seconds", type=float, default=0.4, help="the length of a contender's turn (default: 0.4)")
     add("--scale", type=float, default=1, help="shrinks data and crowds, to try the benchmark itself")
     add("--write", type=Path, metavar="PAGE", help="put the tables in this page, and the chart beside it")
     args = parser.parse_intermixed_args()
@@ -73,6 +76,7 @@ def machine(plan: Plan) -> str:
         "Redis": (REDIS_SERVER, "--version"),
         "HAProxy": ("haproxy", "-v"),
         "twemproxy": ("nutcracker", "--version"),
+        "Valgrind": ("valgrind", "--version"),
         "PostgreSQL": ("postgres", "--version"),
     }
     if predixy := os.environ.get("PREDIXY"):
@@ -89,52 +93,34 @@ def machine(plan: Plan) -> str:
     )
 
 
-class Run:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.plan = Plan(
-            args.rounds, args.seconds, args.scale, [name for name in args.only.split(",") if name]
-        )
-        self.baseline: Path | None = args.baseline and args.baseline.resolve()
-        self.page: Path | None = args.write
-        # The samples of each case that compares contenders.
-        self.compared: dict[str, ratios.Samples] = {}
+def measure(part: str, cases: list[str], lab: Lab, plan: Plan, page: Path | None) -> Report:
+    match part:
+        case "throughput":
+            results = throughput.measure(lab, plan, [case for case in throughput.CASES if case.name in cases])
+            if page:
+                page.with_suffix(".svg").write_text(chart.draw(results))
+            return ratios.report_of(results, bool(plan.baseline))
+        case "commands":
+            return commands.measure(lab, plan)
+        case "instructions":
+            return instructions.measure(lab, plan)
+        case "pressure":
+            return pressure.measure(lab, plan, cases)
+        case "misses":
+            return misses.measure(lab, plan, cases)
+        case "stampede":
+            return stampede.measure(lab, plan)
+        case "sizing":
+            return sizing.measure(lab, plan, cases)
+        case _:
+            return Report({"changes": changes.measure(lab, plan.scale)})
 
-    def measure(self, part: str, cases: list[str], lab: Lab) -> Sections:
-        plan = self.plan
-        match part:
-            case "throughput":
-                chosen = [case for case in throughput.CASES if case.name in cases]
-                results = throughput.measure(lab, plan, chosen, self.baseline)
-                self.compared |= {case.name: samples for case, samples in results.items()}
-                if self.page:
-                    self.page.with_suffix(".svg").write_text(chart.draw(results, chosen[:CHARTED_CASES]))
-                return ratios.throughput_sections(results)
-            case "misses":
-                loads = misses.measure(lab, plan, cases, self.baseline)
-                self.compared |= loads
-                return misses.sections(loads)
-            case "stampede":
-                return self.with_baseline("stampede", stampede.measure, lab)
-            case "sizing":
-                sections = self.with_baseline("resident", sizing.resident, lab) if "resident" in cases else {}
-                return sections | ({"growth": sizing.growth(lab, plan)} if "growth" in cases else {})
-            case "pressure":
-                return {"pressure": pressure.measure(lab, plan, cases)}
-            case _:
-                return {"changes": changes.measure(lab, plan.scale)}
 
-    def with_baseline(self, name: str, measure: Callable[[Lab, Plan], str], lab: Lab) -> Sections:
-        sections = {name: measure(lab, self.plan)}
-        if self.baseline:
-            with open_lab(self.baseline) as other:
-                sections[f"{name}, baseline"] = measure(other, self.plan)
-        return sections
-
-    def publish(self, sections: Sections) -> None:
-        for name, text in sections.items():
-            print(f"## {name}\n\n{text}", flush=True)
-        if self.page:
-            self.page.write_text(fill_in(self.page.read_text(), sections))
+def publish(sections: Sections, page: Path | None) -> None:
+    for name, text in sections.items():
+        print(f"## {name}\n\n{text}", flush=True)
+    if page:
+        page.write_text(fill_in(page.read_text(), sections))
 
 
 def main() -> None:
@@ -143,20 +129,22 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    run, failures = Run(args), []
-    run.publish({"machine": machine(run.plan)})
+    only = [name for name in args.only.split(",") if name]
+    plan = Plan(args.rounds, args.seconds, args.scale, only, args.baseline and args.baseline.resolve())
+    targets: list[Target] = []
+    publish({"machine": machine(plan)}, args.write)
     for part, cases in PARTS.items():
         if chosen := [case for case in cases if not args.cases or {part, case} & set(args.cases)]:
             start = time.monotonic()
-            try:
-                with open_lab(args.herdgate.resolve()) as lab:
-                    run.publish(run.measure(part, chosen, lab))
-            except (SystemExit, OSError, subprocess.SubprocessError) as failure:
-                failures.append(f"{part} failed: {failure}")
+            with failures.surviving(part), open_lab(args.herdgate.resolve()) as lab:
+                report = measure(part, chosen, lab, plan, args.write)
+                publish(report.sections, args.write)
+                targets += report.targets
             print(f"{part} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-    run.publish(ratios.verdicts(run.compared))
-    if failures:
-        raise SystemExit("\n".join(failures))
+    if targets:
+        publish({"targets": verdicts("Every target", targets)}, None)
+    if failures.NOTED:
+        raise SystemExit("\n".join(["These failed, so their figures are missing or old:", *failures.NOTED]))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ import time
 from contextlib import ExitStack
 from statistics import median
 
+import failures
 import web
-from processes import Lab, Server
-from tables import table
+from processes import Lab, Server, open_lab
+from tables import Report, table
 from turns import Plan, redis_benchmark
 from wire import Connection, encode
 
@@ -96,3 +97,14 @@ def growth(lab: Lab, plan: Plan) -> str:
         figures = len(request) / 2**20, max(added), median(seconds) * 1000
         rows.append((command, f"{size:,}", *(f"{figure:.1f}" for figure in figures)))
     return table("One command | Elements | Request MiB | Added MiB | ms", rows)
+
+
+def measure(lab: Lab, plan: Plan, cases: list[str]) -> Report:
+    runs = [(case.__name__, case, lab.binary) for case in (resident, growth) if case.__name__ in cases]
+    if plan.baseline and "resident" in cases:
+        runs.append(("resident, baseline", resident, plan.baseline))
+    report = Report()
+    for name, case, binary in runs:
+        with failures.surviving(name), open_lab(binary) as own:
+            report.sections[name] = case(own, plan)
+    return report

@@ -3,25 +3,24 @@
 import heapq
 import selectors
 import time
-import urllib.request
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from functools import partial
-from statistics import median
 
 import web
-from processes import Lab
-from tables import table
+from figures import Figure, Target
+from processes import Lab, Server
+from tables import Report, table
 from turns import Plan
-from wire import TIMEOUT, Connection, encode
+from wire import NIL, TIMEOUT, Connection, encode
 
 CLIENTS = 1000
 ORIGIN_SECONDS = 0.2
 RETRY_SECONDS = 0.05
 VALUE = b"value"
-NIL = b"-1"
+OURS, BASELINE = "herdgate, three proxies", "The baseline, three proxies"
 
 # A client yields a command and is sent its reply, or yields the seconds that it sleeps.
 Script = Generator[tuple[str, ...] | float, bytes, None]
@@ -29,9 +28,10 @@ Script = Generator[tuple[str, ...] | float, bytes, None]
 
 @dataclass(frozen=True)
 class Herd:
-    last_reply_seconds: float
-    commands_per_client: float
     origin_requests: float
+    # As a multiple of the origin's time.
+    last_reply: float
+    commands_per_client: float
 
 
 def plain_get(key: str) -> Script:
@@ -82,50 +82,58 @@ def run_herd(connections: list[Connection], scripts: list[Script]) -> float:
         return time.monotonic() - start
 
 
-def measure(lab: Lab, plan: Plan) -> str:
+def measure(lab: Lab, plan: Plan) -> Report:
     with ExitStack() as cleanup:
         service = cleanup.enter_context(web.serve(VALUE, ORIGIN_SECONDS))
         redis, clients = lab.redis(), plan.scaled(CLIENTS)
         rules = service.toml() + web.rule("shops", "shop:<id:int>", 'ttl = "1h"')
-        proxies = [lab.herdgate(redis, rules).port for _ in range(3)]
-        observer, holder = (cleanup.enter_context(Connection(redis.port)) for _ in range(2))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        holder = cleanup.enter_context(Connection(redis.port))
         pool = cleanup.enter_context(ThreadPoolExecutor(1))
 
         def rebuild(key: str) -> None:
-            value = opener.open(f"http://127.0.0.1:{service.server_port}/1", timeout=TIMEOUT).read()
-            holder.call_all([("SET", key, value.decode()), ("DEL", f"lock:{key}")])
+            value = web.get(service.server_port, "/1")
+            holder.call_all([("SET", key, value), ("DEL", f"lock:{key}")])
 
-        def herd(ports: list[int], script: Callable[[str], Script], key: str) -> Herd:
+        def herd(store: Server, ports: list[int], script: Callable[[str], Script], key: str) -> Herd:
             with ExitStack() as opened:
+                observer = opened.enter_context(Connection(store.port))
                 connections = [
                     opened.enter_context(Connection(ports[n % len(ports)])) for n in range(clients)
                 ]
                 for connection in connections:
                     connection.call("PING")
-                commands, requests = (
-                    observer.counter("stats", "total_commands_processed:"),
-                    service.requests,
-                )
+                commands, requests = observer.commands().total(), service.requests
                 seconds = run_herd(connections, [script(key) for _ in connections])
-                commands = observer.counter("stats", "total_commands_processed:") - commands
-                return Herd(seconds, commands / clients, service.requests - requests)
+                commands = observer.commands().total() - commands
+                return Herd(service.requests - requests, seconds / ORIGIN_SECONDS, commands / clients)
 
-        ways: dict[str, tuple[list[int], Callable[[str], Script]]] = {
-            "herdgate, three proxies": (proxies, plain_get),
-            "SETNX, sleep 50 ms, retry": (
-                [redis.port],
-                partial(setnx_loop, lambda key: pool.submit(rebuild, key)),
-            ),
-        }
+        ways: dict[str, Callable[[str], Herd]] = {}
+        for name, binary in zip((OURS, BASELINE), plan.builds(lab.binary).values(), strict=False):
+            store = lab.redis()
+            ports = [lab.herdgate(store, rules, binary=binary).port for _ in range(3)]
+            ways[name] = partial(herd, store, ports, plain_get)
+        loop = partial(setnx_loop, lambda key: pool.submit(rebuild, key))
+        ways["SETNX, sleep 50 ms, retry"] = partial(herd, redis, [redis.port], loop)
         herds: dict[str, list[Herd]] = {name: [] for name in ways}
         for number in range(plan.rounds):
-            for place, (name, (ports, script)) in enumerate(ways.items()):
-                herds[name].append(herd(ports, script, f"shop:{number * len(ways) + place}"))
-    rows = [row(name, taken) for name, taken in herds.items()]
-    return table("Stampede | Origin requests | Last reply ÷ origin's time | Redis commands a client", rows)
+            for name, way in ways.items():
+                herds[name].append(way(f"shop:{number}"))
+    return report_of(herds)
 
 
-def row(name: str, herds: list[Herd]) -> tuple[str, ...]:
-    seconds, commands, requests = map(median, zip(*map(astuple, herds), strict=True))
-    return name, f"{requests:.0f}", f"{seconds / ORIGIN_SECONDS:.2f}", f"{commands:.2f}"
+def report_of(herds: dict[str, list[Herd]]) -> Report:
+    figures = {
+        name: list(map(Figure, zip(*map(astuple, taken), strict=True))) for name, taken in herds.items()
+    }
+    theirs = figures.pop(BASELINE, None)
+    columns = ("Origin requests", "Last reply ÷ origin's time", "Redis commands a client")
+    rows = [
+        (name, f"{requests:.0f}", f"{last_reply:.2f}", f"{commands:.2f}")
+        for name, (requests, last_reply, commands) in figures.items()
+    ]
+    report = Report({"stampede": table(" | ".join(("Stampede", *columns)), rows)})
+    if theirs:
+        pairs = zip(columns, figures[OURS], theirs, strict=True)
+        targets = [Target(column, ours / other, 1) for column, ours, other in pairs]
+        report.judge("stampede-baseline", "Stampede ÷ baseline", targets)
+    return report

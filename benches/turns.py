@@ -1,12 +1,14 @@
-"""Compares contenders on a noisy machine: they take turns, and each figure is a median."""
+"""Compares contenders on a noisy machine: they take turns, round after round."""
 
 import csv
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass
-from statistics import median
+from dataclasses import dataclass
+from pathlib import Path
 
+import failures
+from figures import Figure
 from processes import output_of
+from wire import TIMEOUT
 
 # Enough for every one of 50 clients to send a pipeline.
 FEWEST_REQUESTS = 1000
@@ -23,12 +25,17 @@ class Plan:
     scale: float
     # The contenders to run. With none, all are.
     only: Sequence[str]
+    # Another build of herdgate to compare with.
+    baseline: Path | None
 
     def scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))
 
     def includes(self, contender: str) -> bool:
         return not self.only or contender in self.only
+
+    def builds(self, herdgate: Path) -> dict[str, Path]:
+        return {"herdgate": herdgate} | ({"baseline": self.baseline} if self.baseline else {})
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,26 @@ class Sample:
     proxy_ns: float = 0
     redis_ns: float = 0
     peak_mib: float = 0
-    # GETs that Redis ran, for each request.
-    reads: float = 0
+    # What Redis ran for each request.
+    commands: float = 0
+
+    @property
+    def cpu_ns(self) -> float:
+        """A proxy can save its own time at Redis's cost, so both count."""
+        return self.proxy_ns + self.redis_ns
+
+
+class Samples(dict[str, list[Sample]]):
+    """Each contender's sample of every round."""
+
+    def figure(self, name: str, field: str) -> Figure:
+        return Figure(getattr(sample, field) for sample in self[name])
+
+    def ratio(self, name: str, to: str | None, field: str) -> Figure | None:
+        """None if either contender did not run."""
+        if to is None or to not in self or name not in self:
+            return None
+        return self.figure(name, field) / self.figure(to, field)
 
 
 # Sends so many requests.
@@ -48,9 +73,11 @@ Turn = Callable[[int], Sample]
 
 
 def redis_benchmark(port: int, requests: int, options: str, command: Sequence[str]) -> Sample:
-    """An error reply ends the benchmark."""
+    """An error reply is a failure."""
     arguments = f"-h 127.0.0.1 -p {port} -n {requests} --csv {options}".split()
-    row = next(csv.DictReader(output_of("redis-benchmark", *arguments, *command).splitlines()))
+    row = next(
+        csv.DictReader(output_of("redis-benchmark", *arguments, *command, timeout=TIMEOUT).splitlines())
+    )
     return Sample(float(row["rps"]), float(row["p50_latency_ms"]), float(row["p99_latency_ms"]))
 
 
@@ -62,17 +89,19 @@ def warm_up(turn: Turn, seconds: float) -> int:
     return max(FEWEST_REQUESTS, round(rate * seconds))
 
 
-def take_turns(turns: Mapping[str, Turn], rounds: int, seconds: float) -> dict[str, Sample]:
-    """Each round starts with another contender, so that none is always first."""
-    names = list(turns)
-    requests = {name: warm_up(turn, seconds) for name, turn in turns.items()}
-    samples: dict[str, list[Sample]] = {name: [] for name in names}
-    for number in range(rounds if names else 0):
-        first = number % len(names)
+def take_turns(title: str, turns: Mapping[str, Turn], rounds: int, seconds: float) -> Samples:
+    """Each round starts with another contender, so that none is always first. One that fails drops out."""
+    requests: dict[str, int] = {}
+    for name, turn in turns.items():
+        with failures.surviving(f"{title}: {name}"):
+            requests[name] = warm_up(turn, seconds)
+    samples = Samples({name: [] for name in requests})
+    for number in range(rounds):
+        names = list(samples)
+        first = number % max(1, len(names))
         for name in names[first:] + names[:first]:
-            samples[name].append(turns[name](requests[name]))
-    for name, taken in samples.items():
-        print(f"  {name}:", *(f"{sample.rate:,.0f}" for sample in taken), file=sys.stderr)
-    return {
-        name: Sample(*map(median, zip(*map(astuple, taken), strict=True))) for name, taken in samples.items()
-    }
+            with failures.surviving(f"{title}: {name}"):
+                samples[name].append(turns[name](requests[name]))
+            if len(samples[name]) == number:
+                del samples[name]
+    return samples

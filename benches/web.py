@@ -1,10 +1,13 @@
-"""An HTTP origin that gives one answer to every request, and counts them."""
+"""An HTTP origin that gives one answer to every request, and counts them; and a client."""
 
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from wire import TIMEOUT
 
 
 class Origin(ThreadingHTTPServer):
@@ -49,6 +52,12 @@ def serve(body: bytes | None, seconds: float = 0) -> Iterator[Origin]:
             yield origin
         finally:
             origin.shutdown()
+
+
+def get(port: int, path: str) -> str:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=TIMEOUT)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().read().decode()
 
 
 def rule(name: str, pattern: str, settings: str) -> str:

@@ -3,10 +3,13 @@
 import re
 import selectors
 import socket
+from collections import Counter
 from collections.abc import Iterable
 from typing import Self
 
 TIMEOUT = 30.0
+# What `Connection.read` returns for nil.
+NIL = b"-1"
 
 
 def encode(*args: str) -> bytes:
@@ -27,7 +30,7 @@ class Connection:
         self.socket.close()
 
     def read(self) -> bytes:
-        """One reply that is not an array. An error ends the benchmark."""
+        """One reply that is not an array. An error ends the measurement."""
         line = self.file.readline()
         if not line or line.startswith(b"-"):
             raise SystemExit(f"unexpected reply: {line!r}")
@@ -56,10 +59,10 @@ class Connection:
         for _ in requests:
             self.read()
 
-    def counter(self, section: str, pattern: str) -> int:
-        """The number that follows `pattern` in INFO, or 0 if that is not there yet."""
-        found = re.search(pattern + r"(\d+)", self.call("INFO", section).decode())
-        return int(found[1]) if found else 0
+    def commands(self) -> Counter[str]:
+        """How often Redis has run each command, inside scripts too. The INFO that asks is left out."""
+        found = re.findall(r"cmdstat_(\S+):calls=(\d+)", self.call("INFO", "commandstats").decode())
+        return Counter({name: int(calls) for name, calls in found if name != "info"})
 
 
 def discard_replies(connections: list[Connection], size: int) -> None:
