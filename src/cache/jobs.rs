@@ -40,6 +40,8 @@ pub enum Job {
     Refresh(Arc<Rule>, KeyBytes, Duration),
     /// Have a client-filled key's next reader build it again, if its PTTL is between these.
     ClaimRefresh(Arc<Rule>, KeyBytes, Duration, Duration),
+    /// Let such a key's record see that the key has a value.
+    NoteValue(Arc<Rule>, KeyBytes),
     /// A key's lease is being revoked on a client's connection.
     NoteWrite(Arc<Rule>, KeyBytes),
     /// Any key may have been written.
@@ -123,6 +125,12 @@ impl Jobs {
                         builds.refreshes.claimed(key.name(), status.stamp, left, driver.host().now());
                     }
                 });
+            }
+            Job::NoteValue(rule, key) => {
+                let (driver, key) = (driver.clone(), rule.key(Bytes::copy_from_slice(&key)));
+                self.spawn(
+                    async move { drop(OwnUser::new(&driver).update(&rule, &key, Operation::Guard).await) },
+                );
             }
             Job::Prepare(keys) => {
                 let driver = driver.clone();

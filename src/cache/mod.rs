@@ -38,7 +38,6 @@ pub use call::Script;
 #[cfg(test)]
 pub use call::{Call, CallResult};
 pub use envelope::envelope_data;
-pub use fill::builds::Builds;
 pub use fill::{Due, Writer};
 pub use folding::{fold, fold_number, fold_uuid};
 #[cfg(test)]

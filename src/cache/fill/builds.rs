@@ -74,7 +74,7 @@ impl Builds {
     pub fn note_refresh(&self, key: &[u8], reader: &Reader, stamp: Stamp) {
         let mut nil = Nil::new(reader, stamp, reader.since);
         nil.refreshes = true;
-        self.ledger().touch(&Bytes::copy_from_slice(key), reader.since).add(nil);
+        self.ledger().touch(&Bytes::copy_from_slice(key), reader.since).add(nil, true);
     }
 
     /// How long before its end a slow key's refresh may begin.

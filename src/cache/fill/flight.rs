@@ -284,13 +284,16 @@ impl FillFlight {
                 }
             }
             if builds || !is_uncounted(waiter, Some(cause)) {
-                entry.add(Nil::new(reader, status.stamp, looking.sent));
+                entry.add(Nil::new(reader, status.stamp, looking.sent), builds);
             }
             Some(if builds || cause == DuplicateCause::Overdue { Answer::Build } else { Answer::Nil(cause) })
         });
         entry.waited |= self.waiters.iter().any(asked);
         let dropped = ledger.trim(now);
         drop(ledger);
+        if status.state == State::First {
+            self.builds.refreshes.expect(name, ledger::MEMORY, now);
+        }
         self.tidy(dropped, status.state == State::First, cx);
 
         // The builder's second read, or a spare nil, may have become possible with this very nil.

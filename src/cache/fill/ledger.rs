@@ -102,10 +102,12 @@ impl Entry {
         }
     }
 
-    pub fn add(&mut self, nil: Nil) {
+    /// `builds` says that it is the first nil of its build. On a shared connection only that one allows a second read.
+    pub fn add(&mut self, nil: Nil, builds: bool) {
         let Allowance { may_reread, have_reread, .. } = &mut self.allowance;
         let is_new = !may_reread.contains(&nil.connection) && !have_reread.contains(&nil.connection);
-        may_reread.extend((is_new && may_reread.len() < MOST_NILS).then_some(nil.connection));
+        let may = builds || !nil.shares_connection;
+        may_reread.extend((may && is_new && may_reread.len() < MOST_NILS).then_some(nil.connection));
         self.nils.retain(|old| old.at + MEMORY > nil.at);
         if self.nils.len() < MOST_NILS {
             self.nils.push_back(nil);

@@ -99,6 +99,29 @@ local function store(round, in_doubt, short_life)
   end
 end
 
+-- The nil that a write answers. Unless the caller knows, it is the oldest whose builder has not been given up on.
+local function answered_nil()
+  for index, entry in ipairs(nils) do
+    if given.sure > 0 and entry.round == given.round or given.sure == 0 and now - entry.time < given.timeout then
+      return index
+    end
+  end
+  return given.sure == 0 and nils[1] and 1
+end
+
+-- Notes that the value has gone. If its write was never announced, that has answered a nil all the same.
+local function lose_value()
+  for index, entry in ipairs(nils) do
+    if record.stored == 1 and operation ~= 'wrote' and entry.round == record.value_round then
+      record.keep = nils[#nils].time + MEMORY
+      lose_count(#nils > 1 and record.keep or 0)
+      remove_nil(index)
+      break
+    end
+  end
+  record.stored, record.limit, record.quiet = 0, 0, 0
+end
+
 while nils[1] and nils[1].time + MEMORY <= now do
   lose_count(nils[#nils].time + MEMORY)
   remove_nil(1)
@@ -123,7 +146,7 @@ if given.record > 0 and given.record ~= record.id and record.call ~= given.call 
 end
 
 if life == -2 and record.stored > 0 then
-  record.stored, record.limit, record.quiet = 0, 0, 0
+  lose_value()
 end
 
 local operations, counted_before = {}, record.stored == 1 and record.limit > 0
@@ -158,16 +181,6 @@ function operations.read()
   local uncounted = math.min(given.rereads, granted - math.min(allowed, granted))
   add_nils(granted - uncounted, uncounted)
   record.waited = granted < given.readers and 1 or record.waited
-end
-
--- The nil that a write answers. Unless the caller knows, it is the oldest whose builder has not been given up on.
-local function answered_nil()
-  for index, entry in ipairs(nils) do
-    if given.sure > 0 and entry.round == given.round or given.sure == 0 and now - entry.time < given.timeout then
-      return index
-    end
-  end
-  return given.sure == 0 and nils[1] and 1
 end
 
 function operations.wrote()
@@ -212,16 +225,16 @@ end
 function operations.refresh()
   local is_due = life >= given.least and life <= given.most
   if is_due and (#nils == 0 or now - nils[#nils].time > given.most) then
-    state, granted = 'first', 1
+    state, granted, record.stored = 'first', 1, 2
     add_nils(1, 0)
   end
 end
 
 -- A value that no write has announced went straight to Redis, or its announcement is on its way.
 if life ~= -2 and record.stored == 0 and operation ~= 'invalidate' then
-  local is_first = #nils == 0 and not text
-  store(nils[1] and nils[1].round or record.round, now < record.doubt, SHORT_LIFE / 2)
-  record.quiet = is_first and 0 or now + QUIET
+  local index = answered_nil()
+  store(index and nils[index].round or record.round, now < record.doubt, SHORT_LIFE / 2)
+  record.quiet = index and now + QUIET or 0
 end
 
 if record.call == given.call and record.granted > 0 then
@@ -237,7 +250,7 @@ end
 local limit = record.limit > 0 and life ~= -2 and math.max(record.limit - now, 0) or -1
 if limit == 0 then
   state, wakes = 'removed', true
-  record.stored, record.limit, record.quiet = 0, 0, 0
+  lose_value()
 end
 if key and limit >= 0 and (life == -1 or life > limit or limit == 0) then
   redis.call('PEXPIRE', key, limit)

@@ -39,7 +39,7 @@ pub enum Operation {
         least: Duration,
         most: Duration,
     },
-    /// Only holds a doubted value to its limit.
+    /// Only notes a value that no write has announced, and holds a doubted one to its limit.
     Guard,
     Evict,
 }

@@ -29,6 +29,8 @@ struct Plan {
 
 #[derive(Clone, Copy)]
 enum PlanStage {
+    /// The key was missing, and no write of it has come through this proxy.
+    Unfilled,
     /// The key has been read so often since `from`.
     Counting(u32),
     /// Redis is being asked to count a nil.
@@ -37,10 +39,12 @@ enum PlanStage {
     Claimed(Stamp),
 }
 
-/// What a read of a stored string leads to.
+/// What a hit leads to.
 #[derive(Debug, PartialEq)]
 pub enum Due {
     Nothing,
+    /// The key was filled in another way, which its record may not know. It would take the key for one that nobody fills.
+    Look,
     /// The refresh is to be claimed, if the key's PTTL is between these.
     Claim(Duration, Duration),
     /// The reader gets nil.
@@ -73,6 +77,14 @@ impl Refreshes {
         self.0.insert(hash(key), Plan { from, expires, build, stage: PlanStage::Counting(0) });
     }
 
+    /// Notes that a build begins, whose write may come within this time.
+    pub fn expect(&self, key: &[u8], within: Duration, now: Instant) {
+        self.0.insert(
+            hash(key),
+            Plan { from: now, expires: now + within, build: Duration::ZERO, stage: PlanStage::Unfilled },
+        );
+    }
+
     #[inline]
     pub fn forget(&self, key: &[u8]) {
         if self.0.contains_key(&hash(key)) {
@@ -85,9 +97,10 @@ impl Refreshes {
         self.0.peek(&hash(key)).is_some_and(|plan| plan.from <= now && now < plan.expires)
     }
 
-    /// Notes a read. A key is hot if its reads come so often that another would fall within its build.
+    /// Notes a hit, whose reader `may_build` the value again. A key is hot if its reads come so often that another would
+    /// fall within its build.
     #[inline]
-    pub fn read(&self, key: &[u8], now: Instant) -> Due {
+    pub fn read(&self, key: &[u8], may_build: bool, now: Instant) -> Due {
         let hash = hash(key);
         if self.0.get(&hash).is_none_or(|plan| now < plan.from) {
             return Due::Nothing;
@@ -98,6 +111,8 @@ impl Refreshes {
         };
         let left = plan.expires - now;
         let (stage, due) = match plan.stage {
+            PlanStage::Unfilled => return Due::Look,
+            stage if !may_build => (stage, Due::Nothing),
             PlanStage::Claimed(stamp) => return Due::Nil(stamp),
             PlanStage::Counting(reads) if plan.build * reads > now.saturating_duration_since(plan.from) => {
                 (PlanStage::Claiming, Due::Claim(left.saturating_sub(TOLERANCE), left + TOLERANCE))
@@ -126,7 +141,7 @@ mod tests {
     fn only_a_key_whose_reads_would_make_a_herd_is_refreshed_and_by_one_reader() {
         let (refreshes, start) = (Refreshes::default(), Instant::now());
         [b"hot", b"cal"].iter().for_each(|key| refreshes.plan(*key, MS * 5000, MS * 100, start));
-        let read = |key, time| refreshes.read(key, start + MS * time);
+        let read = |key, time| refreshes.read(key, true, start + MS * time);
         assert_eq!([4499, 4500, 4650, 4800].map(|time| read(b"cal", time) == Due::Nothing), [true; 4]);
         assert_eq!([read(b"hot", 4500), read(b"hot", 4510)], [Due::Nothing, Due::Claim(MS * 290, MS * 690)]);
         let stamp = Stamp { record: 1, round: 1 };

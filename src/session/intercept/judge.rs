@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::fallback::Fallback;
 use super::source::Source;
-use crate::cache::{Builds, Due, Job, KeyBytes, Life, Rule, Stamp};
+use crate::cache::{Due, Job, KeyBytes, Life, Rule, Stamp};
 use crate::command::Read;
 use crate::config::{Policy, Strategy};
 use crate::near::Version;
@@ -85,7 +85,12 @@ impl Reading<'_> {
                     Verdict::Load(Fallback::None)
                 };
             }
-            self.count(if frame::is_error(reply) { Outcome::Error } else { Outcome::Hit });
+            if frame::is_error(reply) {
+                self.count(Outcome::Error);
+            } else {
+                self.note_hit(cx);
+                self.count(Outcome::Hit);
+            }
             return Verdict::AsItIs;
         };
         if let Some(stamp) = self.note_hit(cx) {
@@ -111,26 +116,24 @@ impl Reading<'_> {
     /// Judges a large value by its start, and says whether it can be passed on as it arrives. If not, it must be held
     /// until it is whole, and then be judged.
     pub fn passes(&self, start: &[u8], cx: &mut Context) -> bool {
-        let may_refresh =
-            self.refreshed_by().is_some_and(|builds| builds.refreshes.is_near(self.key, cx.now.instant));
+        let may_refresh = self
+            .rule
+            .builds()
+            .filter(|_| self.read.gives_strings())
+            .is_some_and(|builds| builds.refreshes.is_near(self.key, cx.now.instant));
         let life = (!self.rule.policy().envelope && self.near.is_none() && !may_refresh)
             .then(|| self.life(start, cx));
         life.filter(|&life| !self.waits(life)).map(|life| self.serve(start, life, None, cx)).is_some()
     }
 
-    /// A read that sets a TTL puts the value's end off, and one that has waited must get its value.
-    #[inline]
-    fn refreshed_by(&self) -> Option<&Arc<Builds>> {
-        self.rule
-            .builds()
-            .filter(|_| self.read.gives_strings() && !self.touches && self.source.replay.is_none())
-    }
-
-    /// Notes a read of a stored string. The result is there if the reader is to build it again.
+    /// Notes a hit. The result is there if the reader is to build the value again.
     #[inline]
     fn note_hit(&self, cx: &mut Context) -> Option<Stamp> {
-        match self.refreshed_by()?.refreshes.read(self.key, cx.now.instant) {
+        // A read that has waited must get its value, and one that sets a TTL puts the value's end off.
+        let builds = self.rule.builds().filter(|_| self.source.replay.is_none())?;
+        match builds.refreshes.read(self.key, self.read.gives_strings() && !self.touches, cx.now.instant) {
             Due::Nothing => {}
+            Due::Look => cx.ask(Job::NoteValue(self.rule.clone(), KeyBytes::from_slice(self.key))),
             Due::Claim(least, most) => {
                 cx.ask(Job::ClaimRefresh(self.rule.clone(), KeyBytes::from_slice(self.key), least, most));
             }

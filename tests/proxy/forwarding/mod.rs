@@ -3,6 +3,7 @@
 mod access;
 mod input;
 mod leaving;
+mod memory;
 mod outages;
 mod pressure;
 mod random;
