@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// A library's name in CLIENT SETINFO, the first major version whose default pool raises, and that pool's size.
 const RAISING: [(&str, u32, usize); 1] = [("redis-py", 8, 100)];
 /// So many in a hundred of a pool's connections may wait. The rest are left for the application's other requests.
-const WAITING_PERCENT: usize = 80;
+const WAITING_PERCENT: usize = 66;
 
 /// The pooled connections from one address. Each of them holds this.
 pub struct Pool {
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn waiters_leave_a_fifth_of_each_pool_that_raises() {
+    fn waiters_leave_a_third_of_each_pool_that_raises() {
         let pools = Pools::default();
         assert!(
             pools.join(None, b"redis-py", b"7.4.0").is_none() && pools.join(None, b"jedis", b"8").is_none()
@@ -87,6 +87,6 @@ mod tests {
         let seats =
             |member: &Membership| std::iter::from_fn(|| member.pool().seat()).collect::<Vec<_>>().len();
         let members: Vec<_> = (0..100).map(|_| join()).collect();
-        assert_eq!((seats(&members[0]), seats(&join())), (80, 160));
+        assert_eq!((seats(&members[0]), seats(&join())), (66, 132));
     }
 }

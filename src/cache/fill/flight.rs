@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::builds::Builds;
-use super::ledger::{self, Allowance, Dropped, Nil, Release};
+use super::ledger::{self, Allowance, Dropped, Nil};
 use super::record::{Operation, Readers, State, Status, Update};
 use crate::cache::action::{Action, Context, Event, Progress, RequestId};
 use crate::cache::answer::{Answer, Patience, Reader, ReaderId, Reply};
@@ -273,10 +273,11 @@ impl FillFlight {
                 let _ = (cause == DuplicateCause::SharedConnection || (rereads && reader.shares_connection))
                     && entry.allowance.take_spare();
                 if waiter.is_held() && matches!(cause, DuplicateCause::TimedOut | DuplicateCause::Overdue) {
-                    let crowded =
-                        reader.patience == Patience::Crowded || entry.release.is_some_and(|it| it.crowded);
-                    entry.release =
-                        Some(Release { at: now, timed_out: cause == DuplicateCause::TimedOut, crowded });
+                    entry.note_release(
+                        now,
+                        cause == DuplicateCause::TimedOut,
+                        reader.patience == Patience::Crowded,
+                    );
                 }
                 let timed_out = matches!(cause, DuplicateCause::TimedOut | DuplicateCause::Unfilled);
                 if timed_out && !std::mem::replace(&mut entry.timed_out, true) {

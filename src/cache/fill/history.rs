@@ -87,7 +87,7 @@ impl History {
     }
 
     /// Notes a write that answered a nil. `waited` says that readers were waiting for it, and `release` that some had
-    /// been let go.
+    /// been let go. The result says that the builder was blocked by them.
     pub fn note_build(
         &mut self,
         key: &Bytes,
@@ -95,38 +95,48 @@ impl History {
         waited: bool,
         release: Option<Release>,
         now: Instant,
-    ) {
-        let (least, most) = BLOCKED_WITHIN;
-        let blocked = release.filter(|release| {
-            let own_build = self.slow.filter(|_| !release.timed_out).map_or(most, |slow| slow / 2);
-            now < release.at + own_build.clamp(least, most)
-        });
-        let pause = match (blocked, release) {
-            (Some(Release { crowded: true, .. }), _) => {
-                self.blocked.add(key, MOST_BLOCKED, Scope::Crowded).zip(Some(Obstacle::BuildUsesConnection))
+    ) -> bool {
+        self.metrics.built(took);
+        let Some(release) = release else {
+            if took <= self.fill_timeout {
+                self.learn(took);
+                self.late = Strikes::default();
+                // While readers with others behind them get nil, the success of the rest says nothing about those.
+                if waited && self.pauses.is_empty() {
+                    self.blocked = Strikes::default();
+                }
             }
-            (Some(_), _) => {
-                self.blocked.add(key, MOST_BLOCKED, Scope::Everyone).zip(Some(Obstacle::SmallPool))
-            }
-            (None, Some(Release { timed_out: true, .. })) if took > self.fill_timeout => {
-                self.metrics.note_obstacle(Obstacle::SlowBuild, key);
-                self.late.add(key, MOST_LATE, Scope::Everyone).zip(Some(Obstacle::SlowBuild))
-            }
-            _ => None,
+            return false;
         };
-        if let Some(((scope, doublings), obstacle)) = pause {
-            self.metrics.note_obstacle(obstacle, key);
+        let (since, (least, most)) = (now.saturating_duration_since(release.at), BLOCKED_WITHIN);
+        let own_build = self.slow.filter(|_| !release.timed_out).map_or(most, |slow| slow / 2);
+        // A builder can also be at the end of a long queue for its pool. The released readers' own writes then show that
+        // a build takes less than they waited.
+        let was_quick =
+            release.timed_out && release.writes > release.earlier_nils && since < self.fill_timeout;
+        let blocked =
+            !release.struck && (was_quick || (release.writes == 1 && since < own_build.clamp(least, most)));
+        let late = release.writes == 1 && release.timed_out && took > self.fill_timeout;
+        if !release.timed_out && took <= self.fill_timeout {
+            self.learn(took);
+        } else if was_quick && self.slow.is_none() {
+            self.learn(since);
+        }
+        let (strikes, most, scope, obstacle) = match (blocked, release.crowded) {
+            (true, true) => (&mut self.blocked, MOST_BLOCKED, Scope::Crowded, Obstacle::BuildUsesConnection),
+            (true, false) => (&mut self.blocked, MOST_BLOCKED, Scope::Everyone, Obstacle::SmallPool),
+            _ if late => (&mut self.late, MOST_LATE, Scope::Everyone, Obstacle::SlowBuild),
+            _ => return false,
+        };
+        self.metrics.note_obstacle(obstacle, key);
+        if let Some((scope, doublings)) = strikes.add(key, most, scope) {
             self.pause(scope, doublings, obstacle, now);
         }
-        self.metrics.built(took);
-        if took <= self.fill_timeout {
-            self.slow = Some(self.slow.map_or(took, |slow| took.max(slow - slow / DECAY)));
-            self.late = Strikes::default();
-            // While readers with others behind them get nil, the success of the rest says nothing about those.
-            if waited && blocked.is_none() && self.pauses.is_empty() {
-                self.blocked = Strikes::default();
-            }
-        }
+        blocked
+    }
+
+    fn learn(&mut self, took: Duration) {
+        self.slow = Some(self.slow.map_or(took, |slow| took.max(slow - slow / DECAY)));
     }
 
     fn pause(&mut self, scope: Scope, doublings: u32, obstacle: Obstacle, now: Instant) {
@@ -183,7 +193,8 @@ mod tests {
 
     /// Has the key's waiters time out, and its write come so long after that.
     fn vain_wait(history: &mut History, key: &'static str, crowded: bool, after: u32, now: Instant) {
-        let release = Release { at: now, timed_out: true, crowded };
+        let release =
+            Release { at: now, timed_out: true, crowded, earlier_nils: 1, writes: 1, struck: false };
         history.note_build(&key.into(), MS * (801 + after), false, Some(release), now + MS * after);
     }
 
@@ -214,6 +225,27 @@ mod tests {
         );
         vain_wait(&mut history, "c", false, 0, now);
         assert_eq!([15_999, 16_000].map(|time| history.is_paused(b"d", now + MS * time).1), [true, false]);
+    }
+
+    #[test]
+    fn quick_builds_by_readers_who_timed_out_show_a_builder_that_queued_for_its_pool() {
+        let (mut history, now) = history();
+        for key in ["a", "b"] {
+            assert!(!history.is_paused(b"c", now).1);
+            let blocked = [1, 2].map(|writes| {
+                let release = Release {
+                    at: now,
+                    timed_out: true,
+                    crowded: false,
+                    earlier_nils: 1,
+                    writes,
+                    struck: false,
+                };
+                history.note_build(&key.into(), MS * 300, true, Some(release), now + MS * 300)
+            });
+            assert_eq!(blocked, [false, true]);
+        }
+        assert!(history.is_paused(b"c", now).1);
     }
 
     #[test]

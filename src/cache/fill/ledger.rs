@@ -54,6 +54,11 @@ pub struct Release {
     pub timed_out: bool,
     /// Other requests were behind some of them.
     pub crowded: bool,
+    /// The nils that were unanswered before, and the writes that have come since.
+    pub earlier_nils: usize,
+    pub writes: usize,
+    /// It has been held against the rule.
+    pub struck: bool,
 }
 
 /// What this proxy has allowed during one build.
@@ -84,7 +89,7 @@ pub struct Entry {
     /// The record and the build that the rest is about.
     build: (u64, u64),
     pub allowance: Allowance,
-    pub release: Option<Release>,
+    release: Option<Release>,
     /// Readers have waited for the build.
     pub waited: bool,
     /// A write has come, so not every nil went unanswered.
@@ -124,7 +129,23 @@ impl Entry {
     /// Notes that the build has ended, and says whether readers waited for it and whether some were let go.
     pub fn note_write(&mut self) -> (bool, Option<Release>) {
         (self.written, self.allowance) = (true, Allowance::default());
-        (std::mem::take(&mut self.waited), self.release.take())
+        self.release.iter_mut().for_each(|release| release.writes += 1);
+        (std::mem::take(&mut self.waited), self.release)
+    }
+
+    pub fn note_struck(&mut self) {
+        self.release.iter_mut().for_each(|release| release.struck = true);
+    }
+
+    /// Notes that a waiter is let go, before its nil is added.
+    pub fn note_release(&mut self, at: Instant, timed_out: bool, crowded: bool) {
+        let first =
+            Release { at, timed_out, crowded, earlier_nils: self.nils.len(), writes: 0, struck: false };
+        self.release = Some(match self.release {
+            Some(old) if old.timed_out == timed_out => Release { at, crowded: crowded || old.crowded, ..old },
+            Some(old) => Release { crowded: crowded || old.crowded, ..first },
+            None => first,
+        });
     }
 
     /// Puts back a nil that the write turned out not to answer.

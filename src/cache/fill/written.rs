@@ -70,7 +70,9 @@ impl<'a> Written<'a> {
         let Some(took) = nil.map(|(nil, _)| now.saturating_duration_since(nil.at)).or(status.took) else {
             return;
         };
-        builds.history().note_build(key, took, waited, release, now);
+        if builds.history().note_build(key, took, waited, release, now) {
+            builds.ledger().get(key).into_iter().for_each(|entry| entry.note_struck());
+        }
 
         // A write that comes late and from elsewhere may be a job's, which no reader could repeat.
         let by_reader = took <= builds.fill_timeout || nil.is_some_and(|(_, sure)| sure);

@@ -20,8 +20,9 @@ pub struct Pace(Mutex<Learned>);
 struct Learned {
     /// How long a slow fetch takes, with its time in the origin's queue.
     slow: Option<Duration>,
-    /// When an overdue fetch last raised that.
-    raised: Option<Instant>,
+    /// When an overdue fetch last ended, and whether one that began after that has ended in time.
+    overdue_ended: Option<Instant>,
+    recovered: bool,
     /// Each flight that became overdue since a fetch last ended in time holds a copy of this.
     overdue: Arc<()>,
 }
@@ -47,18 +48,41 @@ impl Pace {
     /// Notes a fetch that succeeded.
     pub fn note_fetch(&self, began: Instant, now: Instant) {
         let (mut learned, took) = (self.0.lock(), now - began);
-        match learned.limit().filter(|limit| took > *limit) {
-            // The origin may have become slower for good. The many fetches that one lock held up count once.
-            Some(limit) if learned.raised.is_none_or(|raised| raised <= began) => {
-                (learned.slow, learned.raised) = (Some(limit / 2), Some(now));
+        let is_overdue = learned.limit().is_some_and(|limit| took > limit);
+        let follows_overdue = learned.overdue_ended.map(|ended| ended <= began);
+        if is_overdue {
+            // One that began after the last had ended shows an origin that has become slower, and not one long lock.
+            if follows_overdue == Some(true) && !learned.recovered {
+                learned.slow = learned.limit().map(|limit| limit / 2);
             }
-            Some(_) => {}
-            None => {
-                learned.slow = Some(learned.slow.map_or(took, |slow| took.max(slow - slow / DECAY)));
-                if Arc::strong_count(&learned.overdue) > 1 {
-                    learned.overdue = Arc::default();
-                }
-            }
+            (learned.overdue_ended, learned.recovered) = (Some(now), false);
+            return;
         }
+        // A fetch that shared a part of its time with an overdue one may have waited for the same lock.
+        if Arc::strong_count(&learned.overdue) > 1 {
+            learned.overdue = Arc::default();
+            learned.overdue_ended = Some(now);
+        } else if follows_overdue != Some(false) {
+            learned.slow = Some(learned.slow.map_or(took, |slow| took.max(slow - slow / DECAY)));
+            learned.recovered = true;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_teaches_nothing_but_an_origin_that_stays_slow_does() {
+        let (pace, start) = (Pace::default(), Instant::now());
+        let limit_after = |fetches: &[(u64, u64)]| {
+            let at = |millis| start + Duration::from_millis(millis);
+            fetches.iter().for_each(|&(began, ended)| pace.note_fetch(at(began), at(ended)));
+            pace.limit().unwrap().0.as_millis()
+        };
+        assert_eq!(limit_after(&[(0, 300)]), 1200);
+        assert_eq!(limit_after(&[(1000, 5000), (2000, 5000), (3900, 5000), (6000, 6300)]), 1200);
+        assert_eq!(limit_after(&[(7000, 9000), (9000, 11_000)]), 2400);
     }
 }
