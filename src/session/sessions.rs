@@ -28,9 +28,12 @@ pub const TICK: Duration = Duration::from_millis(400);
 /// A connection that has owed a reply for so many ticks, or over a second, casts doubt on its server. If that is no
 /// longer a primary, the connection is given up.
 const SILENT_TICKS: u8 = 4;
-/// While memory is short, a client that holds so much of a request and sends nothing for this long is closed.
+/// A client that makes no progress with a large request loses its turn after the first time. If it holds `SHED_BYTES` or
+/// more it is closed after the second, or after the third while the worker holds more than the largest request may take.
+const TURN_PATIENCE: Duration = Duration::from_millis(100);
+const SHORT_PATIENCE: Duration = Duration::from_secs(10);
+const FULL_PATIENCE: Duration = Duration::from_secs(1);
 const SHED_BYTES: usize = 1024 * 1024;
-const SHED_AFTER: Duration = Duration::from_secs(10);
 
 struct Client {
     session: Session,
@@ -403,7 +406,7 @@ impl Sessions {
         }
         // A gatherer whose server has stalled must not hold the others up.
         self.next_gatherer();
-        if self.common.memory.is_short() || self.uploads.too_slow(self.now.instant).is_some() {
+        if self.common.memory.is_short() || self.uploads.stalled_since(self.now.instant).is_some() {
             self.tick_uploads();
         }
     }
@@ -411,17 +414,19 @@ impl Sessions {
     /// Keeps a client that has stopped in the middle of a large request from holding up others, or their memory.
     fn tick_uploads(&mut self) {
         let (now, connections) = (self.now.instant, &self.common.connections);
+        let is_full = self.common.memory.held() > self.view.limits.max_request_size;
+        let (for_turn, for_memory) =
+            if is_full { (FULL_PATIENCE, FULL_PATIENCE) } else { (TURN_PATIENCE, SHORT_PATIENCE) };
         // Where Redis is the slow one, another large request would only pile up too.
         let waits_for_redis =
             |id| self.clients.get(id).is_some_and(|it| it.session.unsent_len(connections) >= LARGE);
-        let slow = self.uploads.too_slow(now).filter(|&id| !waits_for_redis(id));
-        let is_full = self.common.memory.held() > self.view.limits.max_request_size;
+        let slow = self.uploads.stalled_since(now - for_turn).filter(|&id| !waits_for_redis(id));
         for id in self.clients.ids() {
             let Some(client) = self.clients.get(id).filter(|it| it.session.input_room() >= SHED_BYTES) else {
                 continue;
             };
             let has_stopped =
-                client.session.is_halfway() && !client.awaits_turn && client.last_read + SHED_AFTER < now;
+                client.session.is_halfway() && !client.awaits_turn && client.last_read + for_memory < now;
             if has_stopped || (is_full && slow == Some(id)) {
                 self.visit(id, |session, _| session.shed());
             }
@@ -441,7 +446,10 @@ impl Sessions {
     /// Gives the turn to the next client that needs one, and lets those before it be read without.
     fn pass_turn(&mut self) {
         while let Some(id) = self.uploads.pass(self.now.instant) {
-            self.clients.get_mut(id).into_iter().for_each(|client| client.awaits_turn = false);
+            self.clients
+                .get_mut(id)
+                .into_iter()
+                .for_each(|client| (client.awaits_turn, client.last_read) = (false, self.now.instant));
             self.wake(id);
             if self.is_uploading(id) {
                 return;

@@ -3,13 +3,12 @@
 //! A request is held whole until it is sent, so reading all of them a little at a time would finish none.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::arena::ClientId;
 
-/// A client keeps its turn for as long as it sends so many bytes in each such time.
+/// Fewer bytes than this are no progress, or a trickle could keep a turn for ever.
 const LEAST_BYTES: usize = 64 * 1024;
-const PERIOD: Duration = Duration::from_millis(100);
 
 struct Holder {
     client: ClientId,
@@ -47,12 +46,9 @@ impl Uploads {
         }
     }
 
-    /// The client that has the turn, if it is too slow to keep others waiting.
-    pub fn too_slow(&self, now: Instant) -> Option<ClientId> {
-        self.holder
-            .as_ref()
-            .filter(|it| !self.waiting.is_empty() && it.since + PERIOD < now)
-            .map(|it| it.client)
+    /// The client that has the turn, if others wait for it and it has made no progress since this time.
+    pub fn stalled_since(&self, time: Instant) -> Option<ClientId> {
+        self.holder.as_ref().filter(|it| !self.waiting.is_empty() && it.since < time).map(|it| it.client)
     }
 
     /// Ends the present turn, and gives the client that has the next.

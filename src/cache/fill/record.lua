@@ -14,7 +14,7 @@ local MEMORY, SHORT_LIFE, QUIET = 10000, 1000, 25
 local MOST_NILS = 32
 local FIELDS = {
   'id', 'ends', 'call', 'granted', 'keep', 'round', 'mark', 'settles', 'began', 'began_round', 'handed', 'step',
-  'waited', 'stored', 'value_round', 'quiet', 'uncounted', 'doubt', 'tail', 'blows', 'limit', 'guard',
+  'waited', 'stored', 'value_round', 'quiet', 'uncounted', 'doubt', 'tail', 'causes', 'limit', 'guard',
 }
 
 local text = redis.call('GET', record_key)
@@ -59,13 +59,13 @@ end
 local function remove_nil(index)
   local removed = table.remove(nils, index)
   if #nils == 0 then
-    record.doubt, record.blows = 0, 0
+    record.doubt, record.causes = 0, 0
   end
   return removed
 end
 
 local function add_doubt(until_time)
-  record.doubt, record.blows = math.max(record.doubt, until_time), record.blows + 1
+  record.doubt, record.causes = math.max(record.doubt, until_time), record.causes + 1
 end
 
 local function add_nils(counted, uncounted)
@@ -190,14 +190,14 @@ function operations.wrote()
   if given.touch > 0 or further then
     return
   end
-  if given.own_delete > 0 and record.blows == 1 then
-    record.doubt, record.blows = 0, 0
+  if given.own_delete > 0 and record.causes == 1 then
+    record.doubt, record.causes = 0, 0
     for _, entry in ipairs(nils) do
       entry.round = record.round
     end
     given.round = record.round
   elseif given.own_delete > 0 then
-    record.blows = math.max(record.blows - 1, 0)
+    record.causes = math.max(record.causes - 1, 0)
   end
   local index = record.call ~= given.call and answered_nil()
   local in_doubt = now < record.doubt or (not index and now < record.tail)

@@ -28,13 +28,9 @@ fn many_large_writes_get_through_beside_a_client_that_stopped_halfway() {
     std::thread::scope(|scope| {
         for mut client in (0..30).map(|_| proxy.client()) {
             let value = &value;
-            scope.spawn(move || {
-                // A client that a busy machine leaves waiting in the middle of its request may be closed for that.
-                let _ = client.try_call([&b"SET"[..], b"big", value]);
-            });
+            scope.spawn(move || client.ok([&b"SET"[..], b"big", value]));
         }
     });
-    assert!(redis.calls("set") >= 20, "{} writes ran", redis.calls("set"));
     assert_eq!(proxy.call("STRLEN big").int(), 16 * MIB as i64);
 }
 
