@@ -14,7 +14,7 @@ local MEMORY, SHORT_LIFE, QUIET = 10000, 1000, 25
 local MOST_NILS = 32
 local FIELDS = {
   'id', 'ends', 'call', 'granted', 'keep', 'round', 'mark', 'settles', 'began', 'began_round', 'handed', 'step',
-  'waited', 'stored', 'value_round', 'quiet', 'uncounted', 'doubt', 'tail', 'causes', 'limit', 'guard',
+  'waited', 'stored', 'value_round', 'quiet', 'uncounted', 'doubt', 'tail', 'causes', 'limit', 'guard', 'rereads',
 }
 
 local text = redis.call('GET', record_key)
@@ -84,7 +84,7 @@ end
 
 local function invalidate(settle)
   record.round, record.settles = record.round + 1, math.max(record.settles, now + settle)
-  record.tail = math.max(record.tail, record.uncounted)
+  record.tail, record.rereads = math.max(record.tail, record.uncounted), 0
   if #nils > 0 then
     add_doubt(nils[#nils].time + MEMORY)
   end
@@ -180,6 +180,7 @@ function operations.read()
   granted = math.min(given.readers, math.max(allowed, leaving))
   local uncounted = math.min(given.rereads, granted - math.min(allowed, granted))
   add_nils(granted - uncounted, uncounted)
+  record.rereads = record.rereads + (now < record.settles and 0 or uncounted)
   record.waited = granted < given.readers and 1 or record.waited
 end
 
@@ -200,7 +201,10 @@ function operations.wrote()
     record.causes = math.max(record.causes - 1, 0)
   end
   local index = record.call ~= given.call and answered_nil()
-  local in_doubt = now < record.doubt or (not index and now < record.tail)
+  -- In a pool, a second read is often another thread's. If it came after all doubt, so does its write.
+  local follows_reread = not index and record.rereads > 0 and (given.sure == 0 or given.round == record.round)
+  record.rereads = record.rereads - (follows_reread and 1 or 0)
+  local in_doubt = now < record.doubt or (not index and not follows_reread and now < record.tail)
   local round = index and nils[index].round or given.sure > 0 and given.round or record.round
   if index then
     -- This write may be another than the nil's own, which is then still to come.
