@@ -1,4 +1,4 @@
-//! The demo's four parts, and what each measured.
+//! The demo's five parts, and what each measured.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -12,12 +12,15 @@ use crate::cli::Failure;
 use crate::cli::output::{BAD, GOOD, STRONG, count, elapsed, paint, print};
 
 const SHOP: i64 = 1;
+const EDITED_SHOP: i64 = 3;
 const NEW_NAME: &str = "Lakeside Tea House";
 /// How many clients read across the expiry, and how long each rests between reads.
 const READERS: usize = 100;
 const REST: Duration = Duration::from_millis(25);
 /// The `ttl` of the logical rule in herdgate.toml.
 const HOT_TTL: Duration = Duration::from_secs(2);
+/// How long an old value is watched. The proxy ends it 2 s after the delete.
+const WATCH: Duration = Duration::from_secs(3);
 /// The parts take a few seconds together; this only keeps a fault from hanging the demo.
 const DEADLINE: Duration = Duration::from_secs(60);
 /// With its label, the longest bar fits 80 columns.
@@ -40,6 +43,19 @@ async fn parts(stage: &Stage) -> Result<(), Failure> {
     let readers = READERS.min(stage.clients);
     heading("d", format!("The shop is renamed, and {readers} clients read across a logical expiry"))?;
     let refreshed = expiry(stage, readers).await?;
+    heading("e", "A slow reader stores a shop's old name just after an editor's DEL".to_owned())?;
+    let (direct_life, life) = tokio::try_join!(
+        old_value(stage, "direct", [stage.redis; 2]),
+        old_value(stage, "aside", [stage.proxies[0], stage.proxies[1]])
+    )?;
+    for (label, life, end) in [("straight on Redis", direct_life, ""), ("through proxies", life, "\n")] {
+        let text = match life {
+            Some(life) => paint(GOOD, format!("gone {} after the DEL", elapsed(life))),
+            None => paint(BAD, format!("still there after {}, with a TTL of 30 minutes", elapsed(WATCH))),
+        };
+        row(label, text + end)?;
+    }
+    life.ok_or("part (e) should end the old value")?;
 
     for (part, queries) in [("a", loaded), ("c", filled), ("d", refreshed)] {
         if queries != 1 {
@@ -121,6 +137,30 @@ async fn expiry(stage: &Stage, readers: usize) -> Result<usize, Failure> {
     Ok(queries)
 }
 
+/// How long after the delete the old value was gone, if that was within `WATCH`.
+async fn old_value(
+    stage: &Stage,
+    prefix: &str,
+    [reader, editor]: [SocketAddr; 2],
+) -> Result<Option<Duration>, Failure> {
+    let (key, mut reader) = (format!("{prefix}:shop:{EDITED_SHOP}"), Client::connect(reader).await?);
+    reader.call(&["GET", &key]).await?;
+    let old = stage.shop.rebuild(EDITED_SHOP).await?.unwrap_or_default();
+    stage.shop.rename(EDITED_SHOP, "Harbour Books")?;
+    Client::connect(editor).await?.call(&["DEL", &key]).await?;
+    let deleted = Instant::now();
+    reader.call(&["SET", &key, &old, "EX", "1800"]).await?;
+    // It is watched on Redis itself, so that watching changes nothing in a proxy.
+    let mut redis = Client::connect(stage.redis).await?;
+    while redis.call(&["GET", &key]).await?.is_some() {
+        if deleted.elapsed() > WATCH {
+            return Ok(None);
+        }
+        sleep(REST).await;
+    }
+    Ok(Some(deleted.elapsed()))
+}
+
 /// Prints the queries that the origin has counted since `before`, and returns them.
 fn report(stage: &Stage, before: usize, times: Vec<Duration>) -> Result<usize, Failure> {
     let queries = stage.shop.queries() - before;
@@ -143,7 +183,7 @@ fn heading(part: &str, title: String) -> Result<(), Failure> {
 }
 
 fn row(label: &str, text: String) -> Result<(), Failure> {
-    print(format!("    {label:17}{text}"))
+    print(format!("    {label:18}{text}"))
 }
 
 fn name_in(value: Option<String>) -> Result<String, Failure> {

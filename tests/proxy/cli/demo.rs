@@ -24,10 +24,11 @@ fn is_clean(desk: &Desk, output: &str) -> bool {
 }
 
 #[test]
-fn it_measures_four_stampedes_under_a_low_soft_limit_and_cleans_up() {
+fn it_measures_stampedes_and_an_old_value_under_a_low_soft_limit_and_cleans_up() {
     let desk = Desk::new("");
     let done = Done::of(&mut demo(&desk, "ulimit -Sn 256", ""), b"");
     done.expect(0, &["(a) 1,000 clients", "100 × \"Lakeside Tea House\"", "the old name"]);
+    done.expect(0, &["straight on Redis still there after 3.0 s", "through proxies   gone "]);
     let counts =
         done.out.split("origin queries").skip(1).map(|rest| address_after(rest, " ").replace(',', ""));
     let counts: Vec<usize> = counts.map(|count| count.parse().unwrap()).collect();
