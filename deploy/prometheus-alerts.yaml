@@ -79,10 +79,10 @@ groups:
         annotations:
           summary: "Proxies keep dying or stalling for longer than lease_ttl while loading {{ $labels.rule }}."
 
-      # A second read is a builder that checks twice, and costs no build.
+      # A second read is mostly a builder that checks twice, and an unfilled key a row that does not exist.
       - alert: HerdgateBuildsDuplicated
         expr: |
-          sum by (job, rule) (rate(herdgate_duplicate_builds_total{cause!="second_read"}[15m]))
+          sum by (job, rule) (rate(herdgate_duplicate_builds_total{cause!~"second_read|unfilled"}[15m]))
             > sum by (job, rule) (rate(herdgate_builds_avoided_total[15m])) + 0.1
         for: 15m
         labels:

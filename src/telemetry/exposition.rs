@@ -54,7 +54,6 @@ const PER_LOADING_RULE: &[Definition<RuleMetrics>] = &[
 const PER_CLIENT_FILLED_RULE: &[Definition<RuleMetrics>] = &[
     ("builds", "Readers that were given a miss so as to build the value for all.", |m| &m.builds),
     ("build_timeouts", "Builds whose key was not written within fill_timeout.", |m| &m.build_timeouts),
-    ("fill_paused", "1 while the rule makes no reader wait, since waiting has not paid.", |m| &m.fill_paused),
 ];
 
 const PER_CHANGE_LOG: &[Definition<ChangeMetrics>] = &[
@@ -123,6 +122,10 @@ fn encode_loads(mut rules: Group<RuleMetrics>) -> fmt::Result {
 
 fn encode_builds(mut rules: Group<RuleMetrics>) -> fmt::Result {
     rules.plain(PER_CLIENT_FILLED_RULE)?;
+    let help = "1 while the rule keeps readers from waiting, since waiting has not paid.";
+    rules.family("fill_paused", help, MetricType::Gauge, |rule, label, family| {
+        ConstGauge::new(i64::from(rule.is_paused())).encode(family.encode_family(&[label])?)
+    })?;
     let help = "Nils given while a build of the key was under way.";
     rules.split("duplicate_builds", help, "cause", |rule| {
         DuplicateCause::ALL.map(|it| (it.label(), ConstCounter::new(rule.duplicate_builds(it))))

@@ -116,8 +116,6 @@ labels! {
         PoolLimit = "pool_limit",
         /// The reader's pipeline could not be run again after a wait.
         Pipeline = "pipeline",
-        /// The build under way began before the key was invalidated.
-        Invalidated = "invalidated",
         /// There was no room for a record of the build, or Redis refused it.
         Unrecorded = "unrecorded",
     }
@@ -128,8 +126,8 @@ labels! {
     Obstacle {
         /// A key was read inside `MULTI`, where no reader can wait.
         ReadInTransaction = "read_in_transaction",
-        /// A key was missed and then never written.
-        NeverFilled = "never_filled",
+        /// A key was still missing `fill_timeout` after its first nil. It may yet be written.
+        NotFilled = "not_filled",
         /// A key was written only after `fill_timeout`.
         SlowBuild = "slow_build",
         /// The waiters held every connection of a pool, so the builder could not write.

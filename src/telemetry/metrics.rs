@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -47,7 +47,6 @@ pub struct RuleMetrics {
     pub revocations: Counter,
     pub builds: Counter,
     pub build_timeouts: Counter,
-    pub fill_paused: Gauge,
     pub doubted_values: Counter,
     pub audits: Counter,
     pub audit_stale: Counter,
@@ -61,6 +60,7 @@ pub struct RuleMetrics {
     store_failures: [Counter; StoreFailure::ALL.len()],
     duplicate_builds: [Counter; DuplicateCause::ALL.len()],
     obstacles: Obstacles,
+    paused_until: Mutex<Option<Instant>>,
     wait_times: [Mutex<Latencies>; WaitResult::ALL.len()],
     load_times: Mutex<Latencies>,
     build_times: Mutex<Latencies>,
@@ -156,6 +156,15 @@ impl RuleMetrics {
     /// Cheap enough to call each time that an obstacle is met.
     pub fn note_obstacle(&self, obstacle: Obstacle, key: &[u8]) {
         self.obstacles.note(obstacle, key);
+    }
+
+    /// Notes until when some of the rule's readers are not made to wait.
+    pub fn set_paused_until(&self, time: Option<Instant>) {
+        *self.paused_until.lock() = time;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused_until.lock().is_some_and(|time| Instant::now() < time)
     }
 
     pub fn store_failed(&self, cause: StoreFailure) {

@@ -7,10 +7,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use tracing::warn;
 
 use super::builds::Builds;
-use super::ledger::{self, Allowance, Dropped, Nil};
+use super::ledger::{self, Allowance, Nil};
 use super::record::{Operation, Readers, State, Status, Update};
 use crate::cache::action::{Action, Context, Event, Progress, RequestId};
 use crate::cache::answer::{Answer, Patience, Reader, ReaderId, Reply};
@@ -280,8 +281,9 @@ impl FillFlight {
                     );
                 }
                 let timed_out = matches!(cause, DuplicateCause::TimedOut | DuplicateCause::Unfilled);
-                if timed_out && !std::mem::replace(&mut entry.timed_out, true) {
-                    metrics.build_timeouts.inc();
+                if timed_out {
+                    metrics.note_obstacle(Obstacle::NotFilled, name);
+                    metrics.build_timeouts.inc_by((!std::mem::replace(&mut entry.timed_out, true)).into());
                 }
             }
             if builds || !is_uncounted(waiter, Some(cause)) {
@@ -306,17 +308,11 @@ impl FillFlight {
     }
 
     /// Removes the records that the ledger has no room for, and lists a key whose build begins.
-    fn tidy(&self, dropped: Vec<Dropped>, begins: bool, cx: &mut Context) {
-        let mut has_room = true;
-        for dropped in dropped {
-            match dropped {
-                Dropped::Unwritten(key) => self.rule.metrics.note_obstacle(Obstacle::NeverFilled, &key),
-                Dropped::ForRoom(key) => {
-                    let eviction = self.rule.update(Operation::Evict, cx.random.u64(..));
-                    cx.actions.push(Action::Send(eviction.record_alone(&self.rule.key(key))));
-                    has_room = false;
-                }
-            }
+    fn tidy(&self, dropped: Vec<Bytes>, begins: bool, cx: &mut Context) {
+        let has_room = dropped.is_empty();
+        for key in dropped {
+            let eviction = self.rule.update(Operation::Evict, cx.random.u64(..));
+            cx.actions.push(Action::Send(eviction.record_alone(&self.rule.key(key))));
         }
         // A change in the database finds the build by these lists. A flood of misses must not fill them.
         if begins && has_room {

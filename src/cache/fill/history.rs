@@ -72,7 +72,7 @@ pub struct History {
 
 impl History {
     pub fn new(rule: String, fill_timeout: Duration, metrics: Arc<RuleMetrics>) -> Self {
-        metrics.fill_paused.set(0);
+        metrics.set_paused_until(None);
         let (blocked, late, deleted_first) = Default::default();
         Self { rule, fill_timeout, metrics, slow: None, blocked, late, pauses: Vec::new(), deleted_first }
     }
@@ -154,7 +154,7 @@ impl History {
         self.pauses.retain(|old| old.0 != scope);
         self.pauses.truncate(MOST_PAUSES - 1);
         self.pauses.insert(0, (scope, now + pause));
-        self.metrics.fill_paused.set(1);
+        self.metrics.set_paused_until(self.pauses.iter().map(|pause| pause.1).max());
     }
 
     /// Whether the key's readers get nil for now: those with other requests behind them, and the others.
@@ -162,7 +162,6 @@ impl History {
         if !self.pauses.is_empty() {
             self.pauses.retain(|pause| now < pause.1);
             if self.pauses.is_empty() {
-                self.metrics.fill_paused.set(0);
                 info!(rule = self.rule, "the rule holds readers again");
             }
         }

@@ -92,8 +92,6 @@ pub struct Entry {
     release: Option<Release>,
     /// Readers have waited for the build.
     pub waited: bool,
-    /// A write has come, so not every nil went unanswered.
-    written: bool,
     /// The build's time-out has been counted.
     pub timed_out: bool,
     touched: Instant,
@@ -128,7 +126,7 @@ impl Entry {
 
     /// Notes that the build has ended, and says whether readers waited for it and whether some were let go.
     pub fn note_write(&mut self) -> (bool, Option<Release>) {
-        (self.written, self.allowance) = (true, Allowance::default());
+        self.allowance = Allowance::default();
         self.release.iter_mut().for_each(|release| release.writes += 1);
         (std::mem::take(&mut self.waited), self.release)
     }
@@ -171,14 +169,6 @@ impl Entry {
     }
 }
 
-/// A key that has left the ledger.
-pub enum Dropped {
-    /// Its record must go too.
-    ForRoom(Bytes),
-    /// Its time was up, and nobody had written it.
-    Unwritten(Bytes),
-}
-
 #[derive(Default)]
 pub struct Ledger {
     entries: LinkedHashMap<Bytes, Entry>,
@@ -201,7 +191,6 @@ impl Ledger {
             allowance: Allowance::default(),
             release: None,
             waited: false,
-            written: false,
             timed_out: false,
             touched: now,
         };
@@ -212,17 +201,16 @@ impl Ledger {
         self.entries.remove(key).inspect(|_| self.key_bytes -= key.len())
     }
 
-    /// Drops the entries that are too old or too many.
-    pub fn trim(&mut self, now: Instant) -> Vec<Dropped> {
+    /// Drops the entries that are too old or too many. Gives the keys of the latter, whose records must go too.
+    pub fn trim(&mut self, now: Instant) -> Vec<Bytes> {
         let mut dropped = Vec::new();
         while let Some((key, entry)) = self.entries.front().filter(|_| self.entries.len() > 1) {
             let key = key.clone();
-            if entry.touched + MEMORY <= now {
-                dropped.extend((!entry.written).then(|| Dropped::Unwritten(key.clone())));
-            } else if self.entries.len() > MOST_KEYS || self.key_bytes > MOST_KEY_BYTES {
-                dropped.push(Dropped::ForRoom(key.clone()));
-            } else {
-                break;
+            if now < entry.touched + MEMORY {
+                if self.entries.len() <= MOST_KEYS && self.key_bytes <= MOST_KEY_BYTES {
+                    break;
+                }
+                dropped.push(key.clone());
             }
             self.remove(&key);
         }

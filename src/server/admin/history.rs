@@ -39,6 +39,7 @@ pub struct Counts {
     pub failed_loads: u64,
     pub loads: Latencies,
     pub builds: u64,
+    pub build_timeouts: u64,
     pub build_times: Latencies,
     pub waits: Latencies,
     pub waited_in_vain: Duration,
@@ -97,6 +98,7 @@ impl Counts {
             failed_loads: rule.loads(LoadResult::Error),
             loads: rule.load_times(),
             builds: rule.builds.get(),
+            build_timeouts: rule.build_timeouts.get(),
             build_times: rule.build_times(),
             waits: with_value.and(&in_vain),
             waited_in_vain: in_vain.sum(),
@@ -119,6 +121,7 @@ impl Counts {
             failed_loads: self.failed_loads - earlier.failed_loads,
             loads: self.loads.since(&earlier.loads),
             builds: self.builds - earlier.builds,
+            build_timeouts: self.build_timeouts - earlier.build_timeouts,
             build_times: self.build_times.since(&earlier.build_times),
             waits: self.waits.since(&earlier.waits),
             waited_in_vain: self.waited_in_vain - earlier.waited_in_vain,
@@ -129,11 +132,6 @@ impl Counts {
             duplicates: from_fn(|at| self.duplicates[at] - earlier.duplicates[at]),
             obstacles: from_fn(|at| self.obstacles[at] - earlier.obstacles[at]),
         }
-    }
-
-    /// The duplicate builds, less the second reads of a builder, which checks twice and builds once.
-    pub fn extra_builds(&self) -> u64 {
-        self.duplicates.iter().sum::<u64>() - self.duplicates[DuplicateCause::SecondRead as usize]
     }
 }
 

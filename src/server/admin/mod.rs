@@ -61,17 +61,25 @@ impl Admin {
     }
 
     /// Keeps the history, and logs each piece of advice once for each rule.
+    ///
+    /// Advice must hold at two steps in a row, since a slow build looks like one that never ends until it is written.
     async fn watch(self: Arc<Self>) {
-        let mut logged = HashSet::new();
+        let (mut logged, mut held) = (HashSet::new(), HashSet::new());
         loop {
             time::sleep(history::STEP).await;
             let mut history = self.history.lock();
             history.sample(&self.metrics);
+            let held_before = std::mem::take(&mut held);
             for (name, rule) in self.metrics.rules() {
                 let (counts, steps) = history.recent(&name, &rule);
                 let is_settled = steps.len() > QUIET_STEPS && self.metrics.clients.get() > 0;
                 for Advice { text, example_key } in Verdict::of(&rule, &counts).1 {
-                    if (is_settled || example_key.is_some()) && logged.insert((name.clone(), text)) {
+                    let subject = (name.clone(), text);
+                    held.insert(subject.clone());
+                    if (is_settled || example_key.is_some())
+                        && held_before.contains(&subject)
+                        && logged.insert(subject)
+                    {
                         let key = example_key.filter(|_| logs_keys());
                         tracing::warn!(rule = name, key, "a rule could help more. {text}");
                     }

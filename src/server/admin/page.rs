@@ -42,6 +42,11 @@ impl fmt::Display for Page<'_> {
         } else {
             cards.iter().fold(Verdict::default(), |all, card| all.and(&card.verdict)).fmt(f)?;
         }
+        let hindered: Vec<_> =
+            cards.iter().filter(|card| card.needs_attention()).map(|card| card.name).collect();
+        if !hindered.is_empty() {
+            write!(f, r#"<p class="bad">Rules that need attention: {}</p>"#, Text(&hindered.join(", ")))?;
+        }
         self.summary(f)?;
         write!(f, "</section>{}", if cards.is_empty() { "" } else { "<h2>Rules</h2>" })?;
         cards.iter().try_for_each(|card| card.fmt(f))?;

@@ -16,7 +16,7 @@ const HOT_KEYS: usize = 5;
 pub struct RuleCard<'a> {
     pub verdict: Verdict,
     advice: Vec<Advice>,
-    name: &'a str,
+    pub name: &'a str,
     rule: &'a RuleMetrics,
     all: Counts,
     steps: Vec<Counts>,
@@ -28,6 +28,11 @@ impl<'a> RuleCard<'a> {
         let (all, steps) = history.recent(name, rule);
         let (verdict, advice) = Verdict::of(rule, &all);
         Self { verdict, advice, name, rule, all, steps, shows_keys }
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        let lacks_proof = self.rule.has_invalidate.load(Relaxed) && self.rule.followed.get() == 0;
+        !self.advice.is_empty() || lacks_proof || self.all.audit_stale > 0
     }
 
     fn totals(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -79,7 +84,7 @@ impl<'a> RuleCard<'a> {
             }
             write!(f, "</p>")?;
         }
-        if self.rule.fill_paused.get() > 0 {
+        if self.rule.is_paused() {
             write!(
                 f,
                 r#"<p class="bad">No reader is made to wait for now, since waiting has not paid.</p>"#

@@ -86,20 +86,21 @@ async fn a_verdict_weighs_shared_misses_against_duplicates_and_explains_only_wha
         (
             0,
             0,
-            "No herd so far.</b> Without the proxy, the misses could have cost 3 builds. They cost 3.<",
+            "No herd so far.</b> Without the proxy, the misses could have cost 4 builds. They cost 3 to 4.<",
             false,
         ),
         (
             20,
             0,
-            "Helping.</b> Without the proxy, the misses could have cost 23 builds. They cost 3. R",
+            "Helping.</b> Without the proxy, the misses could have cost 24 builds. They cost 3 to 4. R",
             false,
         ),
+        (0, 1, "No herd so far.", false),
         (20, 2, "Helping.</b>", false),
         (
             20,
             10,
-            "They cost 13, of which 10 repeated another. Readers waited 3.00 s in all, 1.00 s of it in",
+            "They cost 13 to 14, of which 10 repeated another. Readers waited 3.00 s in all, 1.00 s of it in",
             true,
         ),
         (20, 10, "Helping in part.", true),
@@ -117,10 +118,35 @@ async fn a_verdict_weighs_shared_misses_against_duplicates_and_explains_only_wha
 }
 
 #[tokio::test]
+async fn keys_count_as_never_filled_only_if_they_are_many_of_the_reads_and_no_write_came_late() {
+    for (hits, written_late, is_said) in [(0, false, true), (100, false, false), (0, true, false)] {
+        let metrics = Metrics::new();
+        let rule = herd(&metrics, "pages", 0, 0);
+        rule.build_timeouts.inc();
+        rule.note_obstacle(Obstacle::NotFilled, b"page:gone");
+        (0..10).for_each(|_| rule.duplicate_build(DuplicateCause::Unfilled));
+        (0..hits).for_each(|_| rule.read(Outcome::Hit, b"page:1"));
+        if written_late {
+            rule.note_obstacle(Obstacle::SlowBuild, b"page:gone");
+        }
+        let page = ask(start(&metrics).await, "GET /").await.1;
+        assert_eq!(
+            (page.contains("nobody fills"), page.contains("Not helping")),
+            (is_said, hits == 0),
+            "{page}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_rule_that_cannot_act_says_why() {
     let metrics = Metrics::new();
     let (address, rule) = (start(&metrics).await, metrics.rule("pages"));
-    assert!(ask(address, "GET /").await.1.contains("No read has matched"));
+    let page = ask(address, "GET /").await.1;
+    assert!(
+        ["Not in use", "need attention: pages", "No read has matched"].iter().all(|it| page.contains(it)),
+        "{page}"
+    );
     rule.note_obstacle(Obstacle::ReadInTransaction, b"page:1");
     let page = ask(address, "GET /").await.1;
     assert!(
@@ -129,10 +155,19 @@ async fn a_rule_that_cannot_act_says_why() {
     );
 }
 
+#[test]
+fn a_pause_is_reported_until_its_end_even_if_no_read_comes() {
+    let (metrics, now) = (Metrics::new(), std::time::Instant::now());
+    for (end, value) in [(now + Duration::from_secs(600), 1), (now, 0)] {
+        herd(&metrics, "pages", 0, 0).set_paused_until(Some(end));
+        assert!(metrics.encode().contains(&format!("herdgate_fill_paused{{rule=\"pages\"}} {value}")));
+    }
+}
+
 #[tokio::test]
 async fn keys_are_named_only_to_this_host() {
     let metrics = Metrics::new();
-    herd(&metrics, "pages", 0, 5).note_obstacle(Obstacle::NeverFilled, b"page:s3cret");
+    herd(&metrics, "pages", 0, 5).note_obstacle(Obstacle::NotFilled, b"page:s3cret");
     let address = start(&metrics).await;
     assert_eq!(ask(address, "GET /").await.1.matches("s3cret").count(), 2);
     let page = ask_with(address, "GET /", "X-Forwarded-For: 192.0.2.7").await.1;
@@ -209,7 +244,7 @@ async fn a_browser_shows_the_figures_and_takes_keys_as_text() {
     shop.followed.set(1);
     shop.audits.inc_by(20);
     shop.audit_stale.inc();
-    pages.fill_paused.set(1);
+    pages.set_paused_until(Some(std::time::Instant::now() + Duration::from_secs(600)));
     log.reading.set(1);
     log.rows.inc_by(1500);
     log.keys_invalidated.inc_by(30);

@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use super::history::Counts;
 use super::text::{amount, count, seconds};
-use crate::telemetry::{Obstacle, RuleMetrics};
+use crate::telemetry::{DuplicateCause, Obstacle, RuleMetrics};
 
-/// An obstacle that has cost nothing yet must be met this often before it is taken for more than chance.
-const HABIT: u64 = 3;
+/// Fewer duplicates than this, and a shorter wait in vain, may be chance.
+const LEAST_DUPLICATES: u64 = 3;
+const LEAST_LOST_TIME: Duration = Duration::from_secs(1);
 const NO_MATCH: &str = "No read has matched this rule. Check that the application connects to the proxy, and try one \
-                        of its keys with `herdgate explain KEY --db N`.";
+                        of its keys with herdgate explain.";
 
 /// From the least to the most urgent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grade {
+enum Grade {
     #[default]
+    Unused,
     NoHerd,
     Helping,
     HelpingInPart,
@@ -25,11 +27,13 @@ pub enum Grade {
 /// What the misses under one rule cost, or those under all rules.
 #[derive(Default)]
 pub struct Verdict {
-    pub grade: Grade,
+    grade: Grade,
     misses: u64,
     /// Nils given to the application, and the proxy's own loads apart from audits.
     builds: u64,
     duplicates: u64,
+    /// Each is a builder that checks twice, or another thread on its connection, which then builds too.
+    second_reads: u64,
     waited: Duration,
     waited_in_vain: Duration,
 }
@@ -42,10 +46,13 @@ pub struct Advice {
 
 impl Verdict {
     pub fn of(rule: &RuleMetrics, counts: &Counts) -> (Self, Vec<Advice>) {
-        let (shared, duplicates) = (counts.shared_misses, counts.extra_builds());
+        let [second_reads, unfilled] =
+            [DuplicateCause::SecondRead, DuplicateCause::Unfilled].map(|it| counts.duplicates[it as usize]);
+        let (shared, duplicates) =
+            (counts.shared_misses, counts.duplicates.iter().sum::<u64>() - second_reads);
         let (waited, waited_in_vain) = (counts.waits.sum(), counts.waited_in_vain);
         let (misses, builds, lost_time) = if rule.is_client_filled() {
-            (shared + counts.builds + duplicates, counts.builds + duplicates, waited_in_vain)
+            (shared + counts.builds + duplicates + second_reads, counts.builds + duplicates, waited_in_vain)
         } else {
             // A load that finds no row ends a wait with nothing, and is still the answer that its readers need.
             (
@@ -55,27 +62,40 @@ impl Verdict {
             )
         };
         let failed_reads = if counts.failed_reads * 100 > counts.reads { counts.failed_reads } else { 0 };
-        let lost = duplicates + failed_reads + counts.store_failures.iter().sum::<u64>();
+        // Any application asks again and again for a few rows that do not exist, and nobody waits for those.
+        let harmless = if unfilled * 4 > counts.reads { 0 } else { unfilled };
+        let failures = failed_reads + counts.store_failures.iter().sum::<u64>();
+        let lost = duplicates - harmless + failures;
         // A few duplicates are by design, as is a short wait for a row that does not exist.
-        let is_costly = lost * 4 > shared || lost_time * 4 > waited;
-        let matters = |&obstacle: &Obstacle| match (obstacle, counts.obstacles[obstacle as usize]) {
+        let is_notable = failures > 0 || (lost >= LEAST_DUPLICATES && lost * 10 > misses);
+        let is_costly =
+            (is_notable && lost * 4 > shared) || (lost_time > LEAST_LOST_TIME && lost_time * 4 > waited);
+        let times = |obstacle| counts.obstacles[obstacle as usize];
+        let blocked = times(Obstacle::SmallPool) + times(Obstacle::BuildUsesConnection);
+        let written_late = times(Obstacle::SlowBuild) + blocked;
+        let matters = |&obstacle: &Obstacle| match (obstacle, times(obstacle)) {
             (_, 0) => false,
             (Obstacle::ReadInTransaction, times) => times > counts.reads,
             (Obstacle::TtlUnderStaleFor, _) => true,
-            (_, times) => is_costly || (times >= HABIT && times * 2 > counts.builds),
+            (Obstacle::NotFilled, _) => is_costly && written_late * 4 <= counts.build_timeouts,
+            // A blocked builder looks slow too, until the other readers' builds turn out quick.
+            (Obstacle::SlowBuild, times) => is_costly && times > blocked,
+            // One write can follow a release by chance.
+            (Obstacle::SmallPool | Obstacle::BuildUsesConnection, times) => is_costly && times > 1,
         };
         let advise = |it| Advice { text: advice_on(it), example_key: Some(rule.obstacle_example(it)) };
         let mut advice: Vec<_> = Obstacle::ALL.into_iter().filter(matters).map(advise).collect();
-        let grade = match (is_costly || !advice.is_empty(), shared > lost) {
+        let mut grade = match (is_costly || !advice.is_empty(), shared > lost) {
             (false, false) => Grade::NoHerd,
             (false, true) => Grade::Helping,
             (true, true) => Grade::HelpingInPart,
             (true, false) => Grade::NotHelping,
         };
         if advice.is_empty() && Counts::of(rule).reads == 0 {
+            grade = Grade::Unused;
             advice.push(Advice { text: NO_MATCH, example_key: None });
         }
-        (Self { grade, misses, builds, duplicates, waited, waited_in_vain }, advice)
+        (Self { grade, misses, builds, duplicates, second_reads, waited, waited_in_vain }, advice)
     }
 
     /// The verdict on two sets of rules together.
@@ -89,6 +109,7 @@ impl Verdict {
             misses: self.misses + other.misses,
             builds: self.builds + other.builds,
             duplicates: self.duplicates + other.duplicates,
+            second_reads: self.second_reads + other.second_reads,
             waited: self.waited + other.waited,
             waited_in_vain: self.waited_in_vain + other.waited_in_vain,
         }
@@ -99,6 +120,7 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (class, grade) = match self.grade {
+            Grade::Unused => ("", "Not in use."),
             Grade::NoHerd => ("", "No herd so far."),
             Grade::Helping => ("good", "Helping."),
             Grade::HelpingInPart => ("bad", "Helping in part."),
@@ -108,6 +130,9 @@ impl fmt::Display for Verdict {
         if self.misses + self.builds > 0 {
             let (misses, builds) = (amount(self.misses, "build"), count(self.builds as f64));
             write!(f, " Without the proxy, the misses could have cost {misses}. They cost {builds}")?;
+            if self.second_reads > 0 {
+                write!(f, " to {}", count((self.builds + self.second_reads) as f64))?;
+            }
             if self.duplicates > 0 {
                 write!(f, ", of which {} repeated another", count(self.duplicates as f64))?;
             }
@@ -128,7 +153,7 @@ fn advice_on(obstacle: Obstacle) -> &'static str {
             "Its keys are mostly read inside MULTI, where no reader can wait. Have the application read them outside a \
              transaction, or remove the rule."
         }
-        Obstacle::NeverFilled => {
+        Obstacle::NotFilled => {
             "Keys are missed and nobody fills them. Narrow the pattern to those that the application writes, or have \
              it cache empty results too."
         }
@@ -137,8 +162,9 @@ fn advice_on(obstacle: Obstacle) -> &'static str {
              Redis client's own time-out."
         }
         Obstacle::SmallPool => {
-            "The application's pool of Redis connections is smaller than the herd, so waiting readers keep the builder \
-             from writing. Give the pool a connection for each thread."
+            "Keys are written only once the waiting readers have been let go. Most likely the application's pool of \
+             Redis connections is smaller than the herd, so give it a connection for each thread. If it has that, \
+             raise fill_timeout."
         }
         Obstacle::BuildUsesConnection => {
             "A build needs the shared connection on which readers wait for it. Give the application a pool of \

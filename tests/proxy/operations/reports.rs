@@ -57,6 +57,37 @@ fn a_herd_that_the_client_fills_counts_as_one_build_and_the_rest_avoided() {
 }
 
 #[test]
+fn an_obstacle_is_logged_once_and_names_a_key_only_if_the_log_may() {
+    let redis = Redis::start();
+    let proxies = [true, false].map(|keys| {
+        let rule = "[[rules]]\nname = 'page'\npattern = 'page:<id>'\nfilled_by = 'client'";
+        let proxy = Proxy::start(&redis.url(), &format!("log.keys = {keys}\n{rule}"));
+        proxy.client().pipeline(["MULTI", "GET page:s3cret", "EXEC"].repeat(3));
+        (proxy, keys)
+    });
+    for (proxy, keys) in &proxies {
+        for shown in [proxy.wait_for_log("inside MULTI"), proxy.http("/").1] {
+            assert!(shown.contains("inside MULTI") && shown.contains("s3cret") == *keys, "{shown}");
+        }
+    }
+    // The rules are judged every five seconds.
+    std::thread::sleep(millis(5500));
+    assert_eq!(proxies[0].0.log().matches("inside MULTI").count(), 1);
+}
+
+#[test]
+fn the_status_page_names_a_key_that_is_read_often_and_never_filled() {
+    let redis = Redis::start();
+    let rule = "[[rules]]\nname = 'page'\npattern = 'page:<id>'\nfilled_by = 'client'\nfill_timeout = '50ms'";
+    let proxy = Proxy::start(&redis.url(), rule);
+    for _ in 0..6 {
+        proxy.allow("nobody fills").client().call("GET page:gone");
+    }
+    let page = proxy.http("/").1;
+    assert!(page.contains("empty results too. One such key: <code>page:gone"), "{page}");
+}
+
+#[test]
 fn the_status_page_says_when_redis_is_too_full_to_store() {
     let stack = Stack::start("");
     stack.origin.set("/1", "v");
