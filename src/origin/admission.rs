@@ -27,8 +27,6 @@ const KEPT_SLOTS_DIVISOR: usize = 4;
 /// A rule starts no request while more bytes of its values than this are on their way to Redis. An origin that is
 /// faster than Redis would otherwise fill the proxy's memory.
 const MOST_UNSTORED: usize = 8 * 1024 * 1024;
-/// A body waits at most so long for those to shrink, since the wait counts against its request's time-out.
-const ROOM_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Admission {
     max_queue: usize,
@@ -193,9 +191,8 @@ impl Share {
         Unstored { share: self.clone(), size }
     }
 
-    /// Waits until a body of this size may be read, and counts it. One body is always read, however large.
-    pub async fn room_for(self: &Arc<Self>, size: usize) -> Unstored {
-        let deadline = Instant::now() + ROOM_PATIENCE;
+    /// Waits until a body of this size may be read, and counts it. One is always read, however large, and any at the deadline.
+    pub async fn room_for(self: &Arc<Self>, size: usize, deadline: Instant) -> Unstored {
         loop {
             let stored = self.admission.stored.notified();
             let mut fits = Instant::now() >= deadline;

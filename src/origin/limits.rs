@@ -71,7 +71,9 @@ impl RuleLimits {
 
     /// Waits for room to read a large body, and holds that until the result is dropped.
     pub async fn room_for(&self, size: Option<u64>) -> Option<Unstored> {
-        Some(self.share.room_for(size.filter(|size| *size >= LARGE_BODY)? as usize).await)
+        let size = size.filter(|size| *size >= LARGE_BODY)? as usize;
+        // The wait counts against the request's time-out, which must leave time to read the body.
+        Some(self.share.room_for(size, Instant::now() + self.origin.timeout / 2).await)
     }
 
     pub fn longest_load(&self) -> Duration {

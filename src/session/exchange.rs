@@ -13,18 +13,18 @@ use super::connections::Connections;
 use super::context::Context;
 use super::expected::{Purpose, Question, Reply};
 use super::gate::{Gate, Wait};
-use super::intercept::{Arrivals, Fills, FollowUps, Loads, Outlet, ReadPlan, Reads, Source, Writes};
+use super::intercept::{Arrivals, Fills, FollowUps, Loads, Outlet, ReadPlan, Reads, Replays, Source, Writes};
 use super::leaving::InputEnd;
 use super::memory::Allowance;
 use super::messages::{Event, Loss, Part};
 use super::opening::Peer;
-use super::pipeline::{Next, Pipeline, with_request};
+use super::pipeline::{Next, Pipeline};
 use super::replication::Replication;
 use super::replies::Replies;
 use super::router::{Consequence, Delivery, Router, Sharing};
 use super::state::Change;
 use crate::cache::Report;
-use crate::command::{Command, Effect, Kind};
+use crate::command::{Command, Kind};
 use crate::resp::{Request, RequestParser, encode, frame};
 use crate::telemetry::Obstacle;
 use crate::upstream::CallError;
@@ -41,8 +41,7 @@ pub struct Exchange {
     fills: Fills,
     writes: Writes,
     follow_ups: FollowUps,
-    /// The argument of CLIENT CACHING, if that was the last request.
-    caching: Option<bool>,
+    replays: Replays,
     replication: Replication,
     pipeline: Pipeline,
     replies: Replies,
@@ -59,7 +58,7 @@ impl Exchange {
             fills: Fills::default(),
             writes: Writes::default(),
             follow_ups: FollowUps::default(),
-            caching: None,
+            replays: Replays::default(),
             replication: Replication::default(),
             pipeline: Pipeline::new(router),
             replies: Replies::default(),
@@ -165,8 +164,7 @@ impl Exchange {
             self.admission.note_request();
             self.arrivals.note_request(self.reads.sent().or(self.writes.note_request(request.consumed)));
             self.fills.note_request();
-            let is_caching = command.kind == Kind::Caching && self.pipeline.state().is_tracking();
-            self.caching = is_caching.then(|| request.arg_is(2, "yes"));
+            self.replays.note_request(command, request, self.pipeline.state());
         }
         next.is_ok()
     }
@@ -182,7 +180,7 @@ impl Exchange {
         if self.is_replay_due() {
             return Err(Wait::Order);
         }
-        self.seal_before(command, request, cx);
+        Replays::seal_before((command, request, self.arrivals.turn()), &mut self.reads, &mut self.fills, cx);
         let (state, has_room) = (self.pipeline.state(), self.replies.has_room(cx.common.memory.allowance()));
         match command.kind {
             // The proxy makes some replies itself, above all in a Cluster, and nothing holds those back in Redis.
@@ -231,7 +229,7 @@ impl Exchange {
         };
         if is_read && !cx.view.rules.is_empty() && state.may_load() || self.reads.has_unsent() {
             self.fills.require_room().and(self.follow_ups.require_room())?;
-            let how = (Source::new(turn, self.caching, state), sharing);
+            let how = (Source::new(turn, self.replays.caching(), state), sharing);
             match self.reads.plan(
                 (command, request),
                 how,
@@ -567,7 +565,10 @@ impl Exchange {
             self.fills.stop_replays(false, &mut self.replies);
         }
         self.fills.advance(&self.arrivals, &mut self.replies, cx);
-        if self.is_replay_due() && self.replay(cx).is_ok() {
+        if self.is_replay_due()
+            && Replays::send(&mut self.reads, &mut self.fills, &mut self.pipeline, &mut self.replies, cx)
+                .is_ok()
+        {
             // A Cluster's router may have answered by itself.
             self.take_ready(cx);
         }
@@ -578,57 +579,14 @@ impl Exchange {
 
     #[inline]
     fn is_replay_due(&self) -> bool {
-        self.fills.wants_replay() && self.may_replay()
-    }
-
-    /// Nothing can be sent in the middle of a transaction, or between a read and what goes ahead of it.
-    fn may_replay(&self) -> bool {
-        !self.pipeline.state().in_transaction() && !self.reads.has_unsent() && self.caching.is_none()
-    }
-
-    /// Sends the reads again whose keys have been written.
-    fn replay(&mut self, cx: &mut Context) -> Result<(), Wait> {
-        while let Some((bytes, source)) = self.fills.next_replay(self.pipeline.is_idle()) {
-            if let Some(yes) = source.caching {
-                self.pipeline.send_caching(yes, cx)?;
-            }
-            with_request(bytes, cx.view, |command, request| {
-                self.pipeline.send(command, request, Sharing::Never, Purpose::Read, cx)?;
-                self.reads.add_replay((command, request), *source, self.pipeline.state().db(), cx);
-                Ok(())
-            })?;
-            self.fills.replayed(&mut self.replies);
-        }
-        Ok(())
-    }
-
-    /// Keeps earlier reads from waiting for a build, if this request would make their replay differ or hold it up.
-    #[inline]
-    fn seal_before(&mut self, command: &Command, request: &Request, cx: &Context) {
-        let turn = self.arrivals.turn();
-        let first = match command.kind {
-            Kind::Multi | Kind::Exec | Kind::Discard | Kind::Caching => return,
-            Kind::Data | Kind::Other if !command.writes || !self.reads.is_followed(turn) => return,
-            Kind::Data | Kind::Other => {
-                let mut changed =
-                    command.effects(request, cx.now.epoch_millis).filter(|it| it.1 != Effect::Touch);
-                if !changed.any(|(key, _)| self.reads.would_replay(turn, cx.common.freshness.hash(0, key))) {
-                    return;
-                }
-                turn.pipeline
-            }
-            Kind::Sweeping => turn.pipeline,
-            _ => 0,
-        };
-        self.reads.seal(first);
-        self.fills.seal(first);
+        self.fills.wants_replay() && self.replays.are_possible(&self.reads, self.pipeline.state())
     }
 
     /// `active` says whether the client has sent anything since the last tick.
     pub fn tick(&mut self, active: bool, cx: &mut Context) {
         self.gate.tick();
         // A client that awaits a held reply in the middle of a transaction would never end that.
-        if self.gate.is_stalled() && !self.may_replay() {
+        if self.gate.is_stalled() && !self.replays.are_possible(&self.reads, self.pipeline.state()) {
             self.fills.stop_replays(false, &mut self.replies);
         }
         let busy = active || !self.pipeline.is_idle() || !self.replies.is_empty();

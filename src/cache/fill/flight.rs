@@ -292,7 +292,7 @@ impl FillFlight {
             Some(if builds || cause == DuplicateCause::Overdue { Answer::Build } else { Answer::Nil(cause) })
         });
         entry.waited |= self.waiters.iter().any(asked);
-        let dropped = ledger.trim(now);
+        let dropped = ledger.trim(self.builds.fill_timeout, now);
         drop(ledger);
         if status.state == State::First {
             self.builds.refreshes.expect(name, ledger::MEMORY, now);

@@ -202,11 +202,11 @@ impl Ledger {
     }
 
     /// Drops the entries that are too old or too many. Gives the keys of the latter, whose records must go too.
-    pub fn trim(&mut self, now: Instant) -> Vec<Bytes> {
+    pub fn trim(&mut self, fill_timeout: Duration, now: Instant) -> Vec<Bytes> {
         let mut dropped = Vec::new();
         while let Some((key, entry)) = self.entries.front().filter(|_| self.entries.len() > 1) {
             let key = key.clone();
-            if now < entry.touched + MEMORY {
+            if now < entry.touched + MEMORY.max(fill_timeout) {
                 if self.entries.len() <= MOST_KEYS && self.key_bytes <= MOST_KEY_BYTES {
                     break;
                 }

@@ -17,7 +17,7 @@ local FIELDS = {
   'waited', 'stored', 'value_round', 'quiet', 'uncounted', 'doubt', 'tail', 'causes', 'limit', 'guard', 'rereads',
 }
 
-local text = redis.call('GET', record_key)
+local text = string.match(redis.call('GET', record_key) or '', '^%d+ %d[%d ]*$')
 local creates = operation == 'read' or operation == 'refresh' or given.record > 0
 if not text and not creates then
   return { 'present' }
@@ -276,7 +276,8 @@ if wakes and record.waited > 0 then
   redis.pcall('PUBLISH', channel, subject)
 end
 
-local last_nil = nils[1] and nils[#nils].time + MEMORY or 0
+local build_ends = record.began > 0 and record.began + given.timeout + SHORT_LIFE or 0
+local last_nil = math.max(nils[1] and nils[#nils].time + MEMORY or 0, build_ends)
 local last_look = record.limit > 0 and record.limit + SHORT_LIFE or 0
 record.ends = math.max(last_nil, last_look, record.keep, record.uncounted, record.doubt, record.tail, record.quiet)
 local words = {}

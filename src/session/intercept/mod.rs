@@ -5,6 +5,7 @@
 //! 1. [`Arrivals`] numbers the request, and tells pipelines and threads apart.
 //! 2. [`Reads`] or [`Writes`] adds what must go to Redis ahead of it, and later takes its reply.
 //! 3. A read that missed goes on to [`Loads`] or [`Fills`], and a write to [`FollowUps`], which ask the cache.
+//! 4. [`Replays`] sends a read again once its client-filled key has been written.
 
 mod arrays;
 mod arrivals;
@@ -15,6 +16,7 @@ mod judge;
 mod loads;
 mod mget;
 mod reads;
+mod replays;
 mod source;
 mod values;
 mod writes;
@@ -25,6 +27,7 @@ pub use fills::Fills;
 pub use follow_ups::FollowUps;
 pub use loads::Loads;
 pub use reads::{ReadPlan, Reads};
+pub use replays::Replays;
 pub use source::Source;
 pub use values::Outlet;
 pub use writes::Writes;
