@@ -39,6 +39,9 @@ class Case:
     # The builds with which a hot key is renewed while nobody waits. A hash has None, since it is not renewed
     # early: its expiry is a herd like any other.
     renewal_builds: int | None = 1
+    # What one delete of a hot key costs in all is measured too. That takes long, and depends only on the kind
+    # of connection and of rule, so one case of each kind is enough.
+    has_aftermath: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Application:
     cases: list[Case]
     processes: int = PROXIES
     herd: int = 200
-    # The seconds over which a herd arrives, and those that a build takes.
+    # The seconds over which a herd arrives if the machine can keep up, and those that a build takes.
     arrival: float = 0.1
     build_time: float = 0.3
     # Waiting readers can take every connection of its pool, so that the builder cannot write.
@@ -76,7 +79,10 @@ def applications(built: Path) -> list[Application]:
         Application(
             "Spring Boot",
             boot,
-            [Case("Spring, Lettuce", "find", SHARED), Case("Spring, `sync = true`", "sync", SHARED)],
+            [
+                Case("Spring, Lettuce", "find", SHARED, has_aftermath=True),
+                Case("Spring, `sync = true`", "sync", SHARED),
+            ],
         ),
         Application(
             "Spring Boot",
@@ -93,7 +99,7 @@ def applications(built: Path) -> list[Application]:
         Application(
             "Spring Boot with a loader",
             [*boot, "--text=true"],
-            [Case("Spring, Lettuce, with a loader", "find", herd_builds=1)],
+            [Case("Spring, Lettuce, with a loader", "find", herd_builds=1, has_aftermath=True)],
             has_loader=True,
         ),
         Application(
@@ -106,8 +112,10 @@ def applications(built: Path) -> list[Application]:
             ],
         ),
         Application("Rails", ["ruby", HERE / "rails.rb"], [Case("Rails, pools of 100", "fetch", POOLED)]),
-        php("Laravel", "laravel.php", Case("Laravel", "remember", OWN_CONNECTIONS)),
-        Application("redis-py", asyncio, [Case("redis.asyncio", "get", POOLED)], herd=120),
+        php("Laravel", "laravel.php", Case("Laravel", "remember", OWN_CONNECTIONS, has_aftermath=True)),
+        Application(
+            "redis-py", asyncio, [Case("redis.asyncio", "get", POOLED, has_aftermath=True)], herd=120
+        ),
         Application(
             "redis-py",
             asyncio,
@@ -131,7 +139,11 @@ def applications(built: Path) -> list[Application]:
             ["node", built / "node/replayed-aspnet.js"],
             [Case("ASP.NET (replayed)", "get", SHARED, renewal_builds=None)],
         ),
-        php("Drupal", "replayed.php", Case("Drupal (replayed)", "drupal", OWN_CONNECTIONS, None)),
+        php(
+            "Drupal",
+            "replayed.php",
+            Case("Drupal (replayed)", "drupal", OWN_CONNECTIONS, None, has_aftermath=True),
+        ),
         php(
             "Magento",
             "replayed.php",

@@ -32,6 +32,14 @@ def herd_faults(application: Application, case: Case, run: Run, direct: Run) -> 
         yield f"{run.builds} builds, where 1 to {allowed} are allowed"
 
 
+def aftermath_faults(application: Application, case: Case, run: Run, direct: Run) -> Iterator[str]:
+    """The value that is built just after a delete is in doubt. Its end is one more herd, and the last."""
+    yield from _harm(application, run, direct, application.build_time)
+    allowed = 2 * (case.herd_builds or application.herd)
+    if not 1 <= run.builds <= allowed:
+        yield f"{run.builds} builds, where 1 to {allowed} are allowed"
+
+
 def expiry_faults(application: Application, case: Case, run: Run, direct: Run) -> Iterator[str]:
     if case.renewal_builds is None:
         yield from herd_faults(application, case, run, direct)
@@ -55,7 +63,7 @@ def stuck_origin_faults(application: Application, _: Case, run: Run, direct: Run
 
 def _harm(application: Application, run: Run, direct: Run, wait: float) -> Iterator[str]:
     """`wait` is the seconds that the proxy may add to a request."""
-    if failures := run.failures():
+    if len(failures := run.failures()) > len(direct.failures()):
         yield f"{len(failures)} requests {failures[0]}"
     yield from _slower("hot row", run.herd, direct.herd, wait)
     yield from _slower("stored row", run.stored, direct.stored, wait)

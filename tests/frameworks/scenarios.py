@@ -1,6 +1,7 @@
 """What happens to one key, while the application serves unrelated requests."""
 
 import itertools
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,8 @@ HOT_RATE = 100
 PAUSE = 0.15
 # The seconds for which a stuck origin answers nothing.
 STUCK_TIME = 4
+# The seconds for which a hot key is read after its delete. That is time for three rebuilds of doubted values.
+AFTERMATH = 4
 
 _short_lived = itertools.count(100)
 _long_lived = itertools.count(10_000)
@@ -57,18 +60,27 @@ class Scenarios:
         self._read(self._stored, STORED_RATE)
         time.sleep(PAUSE)
         for _ in range(2):
-            self._herd(self._stored[0])
+            self.serving_time()
+        # The seconds over which a herd arrives.
+        self.arrival = application.arrival
+
+    def serving_time(self) -> float:
+        """The seconds that the application needs for as many requests as a herd has, if all are hits."""
+        start = time.monotonic()
+        self._read([self._stored[0]] * self._application.herd, math.inf)
+        return time.monotonic() - start
 
     def cold_key(self) -> Run:
         shop = next(_long_lived)
         return self._beside_other_traffic(shop, lambda: self._herd(shop))
 
     def deleted_key(self) -> Run:
-        shop = next(_long_lived)
-        self._read([shop], 1)
-        time.sleep(PAUSE)
-        expect(self._fleet.ask(f"delete-{self._case.name}", shop), "deleted")
+        shop = self._deleted_shop()
         return self._beside_other_traffic(shop, lambda: self._herd(shop))
+
+    def deleted_hot_key(self) -> Run:
+        shop = self._deleted_shop()
+        return self._beside_other_traffic(shop, lambda: self._read([shop] * AFTERMATH * HOT_RATE, HOT_RATE))
 
     def expiry(self) -> Run:
         shop = next(_short_lived)
@@ -88,9 +100,16 @@ class Scenarios:
 
         return self._beside_other_traffic(shops[0], reads)
 
+    def _deleted_shop(self) -> int:
+        shop = next(_long_lived)
+        self._read([shop], 1)
+        time.sleep(PAUSE)
+        expect(self._fleet.ask(f"delete-{self._case.name}", shop), "deleted")
+        return shop
+
     def _herd(self, shop: int) -> list[Answer]:
         size = self._application.herd
-        return self._read([shop] * size, size / self._application.arrival)
+        return self._read([shop] * size, size / self.arrival)
 
     def _read(self, shops: Iterable[int], rate: float) -> list[Answer]:
         return self._finish(self._begin(shops, rate))
