@@ -75,7 +75,7 @@ impl Proxy {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("herdgate.toml");
         std::fs::write(&file, complete_config(redis_url, config)).unwrap();
-        let mut command = Command::new(HERDGATE);
+        let mut command = Command::new(std::env::var("PROXY_PROGRAM").as_deref().unwrap_or(HERDGATE));
         command.args(["run", "--config"]).arg(&file);
         prepare(&mut command, &file);
         let process = Process::spawn(&mut command, &folder.path().join("log"));

@@ -199,6 +199,8 @@ fn during_a_migration_the_value_waits_in_the_side_key() {
     bench.reply(refused("TRYAGAIN"));
     bench.reply(Ok(Value::Array(vec![Value::Nil, Value::Int(-2)])));
     bench.reply(found("acquired", ""));
+    assert!(bench.asked().iter().any(|word| word.ends_with("}s:item:1")));
+    bench.reply(Ok(Value::Array(vec![Value::Nil, Value::Int(-2)])));
     bench.fetched(Ok(Some("one".into())));
     assert_eq!((&*bench.asked()[0], &*bench.asked()[5]), ("1", "Vone"));
     bench.reply(verdict("accepted"));

@@ -64,3 +64,18 @@ fn a_client_filled_key_is_loading_until_it_is_written() {
     desk.run("inspect page:1 --db 0").expect(0, &["state     missing", "try --db 3"]);
     desk.run("inspect \x1b[2J").expect(0, &[r"\u{1b}[2J", "passed through"]);
 }
+
+#[test]
+fn a_client_filled_hash_is_told_like_a_string() {
+    let redis = Redis::start();
+    let (proxy, desk) = (Proxy::start(&redis.url(), PAGES), Desk::on(&redis, PAGES));
+    let mut builder = proxy.client();
+    assert_eq!(builder.call("HGETALL page:1"), array([]));
+    assert_eq!(inspect(&desk, "page:1")["state"], "loading");
+    builder.pipeline(["HSET page:1 field hunter2", "EXPIRE page:1 100"]);
+    let built = inspect(&desk, "page:1");
+    assert!(built["state"] == "fresh" && is_nearly(&built["fresh_for_ms"], 100), "{built}");
+    desk.run("inspect page:1").expect(0, &["readers get the stored collection"]);
+    desk.run("purge --rule page").expect(0, &["ended 1 value"]);
+    assert_eq!(inspect(&desk, "page:1")["state"], "missing");
+}

@@ -87,13 +87,16 @@ fn a_removed_rule_is_purged_by_its_pattern_and_the_remaining_rules_are_spared() 
 }
 
 #[test]
-fn a_build_that_a_client_never_finished_ends() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(&redis.url(), PAGES);
-    let mut builder = proxy.client();
-    assert!(builder.call("GET page:1").is_nil());
-    Desk::on(&redis, PAGES).run("purge --rule page").expect(0, &["1 side key"]);
-    assert_eq!(keys(&redis), [""; 0]);
+fn what_a_build_under_way_stores_afterwards_is_short_lived() {
+    for fill in ["SET page:1 old EX 3600", "HSET page:1 field old; EXPIRE page:1 3600"] {
+        let redis = Redis::start();
+        let proxy = Proxy::start(&redis.url(), PAGES);
+        let mut builder = proxy.client();
+        assert!(builder.call("GET page:1").is_nil());
+        Desk::on(&redis, PAGES).run("purge --rule page").expect(0, &["1 side key"]);
+        builder.pipeline(fill.split(';'));
+        assert!(matches!(redis.call("PTTL page:1").int(), -2 | 0..=1000), "{fill}");
+    }
 }
 
 #[test]

@@ -2,10 +2,30 @@
 
 use super::*;
 
+/// A connection on which another thread's `INCR n` has come behind a waiting read of `item:1`.
+#[track_caller]
+fn crowded(proxy: &Proxy) -> Client {
+    let mut shared = waiter(proxy, "item:1");
+    shared.send("INCR n");
+    shared
+}
+
+/// Uses up the two nils that a proxy spares for such readers.
+#[track_caller]
+fn take_spare_nils(proxy: &Proxy) {
+    for _ in 0..2 {
+        assert_eq!(crowded(proxy).read_many(2)[0], nil());
+    }
+    assert_eq!(proxy.metric("duplicate_builds_total cause=shared_connection"), 2);
+}
+
 #[test]
-fn a_read_on_the_builders_connection_waits_and_the_write_behind_it_gets_through() {
+fn the_builders_second_read_gets_nil_and_its_third_waits_for_the_write_behind_it() {
     let (redis, [proxy]) = fleet(PATIENT);
-    let mut shared = held(&proxy, builder(&proxy, "item:1"), "GET item:1");
+    let mut shared = builder(&proxy, "item:1");
+    assert_eq!(shared.call("GET item:1"), nil());
+    assert_eq!(proxy.metric("duplicate_builds_total cause=second_read"), 1);
+    let mut shared = held(&proxy, shared, "GET item:1");
     shared.send("SET item:1 built");
     assert_eq!(shared.read_many(2), [bulk("built"), Reply(b"+OK\r\n".into())]);
     assert_eq!(redis.call("GET item:1"), bulk("built"));
@@ -24,19 +44,60 @@ fn writes_that_arrive_together_each_end_their_build() {
         (0..).zip(&mut clients).for_each(|(number, client)| client.send(["SET", &key(number), "built"]));
         proxy.signal("CONT");
         clients.iter_mut().for_each(|client| assert_eq!(client.read(), Reply(b"+OK\r\n".into())));
-        eventually("the builds have ended", || redis.call("KEYS herdgate:*").items().is_empty());
+        assert_eq!(redis.call("KEYS herdgate:*"), array([]));
     }
 }
 
 #[test]
-fn any_other_request_on_a_connection_releases_its_reads_and_no_others() {
-    let (_redis, [proxy]) = fleet(PATIENT);
-    let mut shared = held(&proxy, builder(&proxy, "item:1"), "GET item:1");
-    let mut other = waiter(&proxy, "item:1");
-    shared.send("INCR n");
-    assert_eq!((shared.read(), shared.read().int()), (nil(), 1));
-    shared.ok("SET item:1 built");
-    assert_eq!(other.read(), bulk("built"));
+fn each_proxy_releases_two_readers_with_requests_behind_them_and_holds_the_rest() {
+    let (redis, proxies) = fleet::<2>(PATIENT);
+    let mut builder = builder(&proxies[0], "item:1");
+    let mut alone = waiter(&proxies[0], "item:1");
+    proxies.iter().for_each(take_spare_nils);
+    let herd = [0, 0, 1, 1].map(|index| crowded(&proxies[index]));
+    eventually("the requests behind them have run", || redis.call("GET n") == bulk("8"));
+    builder.ok("SET item:1 built");
+    assert_eq!(alone.read(), bulk("built"));
+    for mut shared in herd {
+        assert_eq!((shared.read(), shared.read().int() > 4), (bulk("built"), true));
+    }
+    assert_eq!(proxies.each_ref().map(|proxy| proxy.metric("duplicate_builds_total")), [2, 2]);
+}
+
+#[test]
+fn an_overdue_build_releases_every_reader_with_requests_behind_it() {
+    let (redis, [proxy]) = fleet(PATIENT);
+    show_build(&proxy, 4000);
+    builder(&proxy, "item:1");
+    take_spare_nils(&proxy);
+    let herd = [(); 4].map(|()| crowded(&proxy));
+    eventually("the requests behind them have run", || redis.call("GET n") == bulk("6"));
+    age_build(&redis, 8500);
+    assert_eq!(herd.map(|mut shared| shared.read()), [(); 4].map(|()| nil()));
+    assert_eq!(proxy.metric("duplicate_builds_total cause=overdue"), 4);
+}
+
+#[test]
+fn waiters_leave_room_in_a_pool_that_raises_an_error_when_it_is_empty() {
+    for (library, version, waiting) in
+        [("redis-py", "8.0.1", 80), ("redis-py", "7.4.0", 90), ("jedis", "8.0", 90)]
+    {
+        let (_redis, [proxy]) = fleet(PATIENT);
+        let mut pool = Herd((0..90).map(|_| proxy.client()).collect());
+        for client in &mut pool.0 {
+            client.pipeline([
+                ["CLIENT", "SETINFO", "LIB-NAME", library],
+                ["CLIENT", "SETINFO", "LIB-VER", version],
+            ]);
+        }
+        let mut builder = builder(&proxy, "item:1");
+        pool.0.iter_mut().for_each(|client| client.send("GET item:1"));
+        proxy.wait_for_metric("duplicate_builds_total cause=pool_limit", 90 - waiting);
+        proxy.wait_for_metric("waiters", waiting);
+        builder.ok("SET item:1 built");
+        let served = pool.replies().into_iter().filter(|reply| *reply == bulk("built")).count();
+        assert_eq!(served as u64, waiting, "{library} {version}");
+    }
 }
 
 #[test]
@@ -78,12 +139,12 @@ fn readers_who_miss_the_same_keys_in_opposite_orders_never_wait_for_each_other()
 
 #[test]
 fn a_waiter_that_has_left_is_not_handed_the_build() {
-    let (_redis, [proxy]) = fleet(PATIENT);
-    let mut first = builder(&proxy, "item:1");
+    let (redis, [proxy]) = fleet(PATIENT);
+    builder(&proxy, "item:1");
     drop(waiter(&proxy, "item:1"));
     proxy.wait_for_metric("waiters", 0);
     let mut next = waiter(&proxy, "item:1");
-    first.call("DEL item:1");
+    redis.call(["DEL", RECORD_KEY]);
     assert_eq!((next.read(), proxy.metric("builds_total")), (nil(), 2));
 }
 
@@ -93,7 +154,9 @@ fn a_flood_of_writes_waits_for_the_work_that_follows_them() {
     let redis = Redis::start();
     let relay = Relay::start(&redis.address());
     let proxy = Proxy::start(&relay.url(), &config(PATIENT));
-    let (gate, mut client) = (relay.hold_request("written"), proxy.client());
+    let (gate, mut client) = (relay.hold_request("wrote"), proxy.client());
+    // This user cannot ask whether a key has a record, so the proxy's own must follow each write.
+    client.pipeline(["ACL SETUSER ann on >pw ~item:* +@all", "AUTH ann pw"]);
     let mut sender = Client::from(client.socket().try_clone().unwrap());
     std::thread::scope(|scope| {
         scope.spawn(move || sender.send_all((0..WRITES).map(|id| format!("SET item:{id:040} v"))));
@@ -117,5 +180,5 @@ fn a_write_of_many_keys_wakes_the_waiter_of_one() {
     let pairs = (0..2000).flat_map(|id| [format!("item:{id}"), "built".into()]);
     proxy.client().ok(["MSET".into()].into_iter().chain(pairs).collect::<Vec<String>>());
     assert_eq!(waiting.read(), bulk("built"));
-    eventually("the lease is gone", || redis.call(["EXISTS", BUILD_KEY]).int() == 0);
+    assert_eq!(redis.call("KEYS herdgate:*"), array([]));
 }

@@ -4,33 +4,48 @@ use super::*;
 
 #[test]
 fn the_proxy_writes_it() {
-    let (redis, [proxy]) = fleet(&format!("{PATIENT}\nrefresh_ahead = true"));
+    let (redis, [proxy]) = fleet(&format!("{PATIENT}\nsettle = '1m'"));
     let (mut redis, mut listener) = (redis.client(), redis.client());
     listener.call("SUBSCRIBE herdgate:wake");
 
     let mut builder = builder(&proxy, "item:1");
-    assert_eq!(redis.call("KEYS *"), array([bulk(BUILD_KEY)]));
-    let lease = redis.call(["GET", BUILD_KEY]).text();
-    assert!(lease.strip_prefix('B').is_some_and(|token| token.len() == 32), "{lease}");
-    assert!((601..=630).contains(&redis.call(["TTL", BUILD_KEY]).int()));
+    assert_eq!(redis.call("KEYS *"), array([bulk(RECORD_KEY)]));
+    assert!((1..=10_000).contains(&redis.call(["PTTL", RECORD_KEY]).int()));
+    // The record's id and that of the last call are random.
+    let record = redis.call(["GET", RECORD_KEY]).text();
+    let id = record.split(' ').next().unwrap();
+    assert_eq!(record, format!("{id} 10001 {id} 1 0 1 0 0 1 1 1 1 0 0 0 0 0 0 0 0 0 0 1 1"));
 
-    builder.ok("SET item:1 short EX 100");
+    let _waiter = waiter(&proxy, "item:1");
+    builder.ok("SET item:1 built");
     assert_eq!(listener.read().items()[2], bulk("0:item:1"));
-    assert_eq!(redis.call(["GET", BUILD_KEY]), bulk("W"));
+
+    builder.call("DEL item:1");
+    let mark = RECORD_KEY.replace("}f:", "}s:");
+    assert!(redis.call(["GET", &mark]).int() > 0 && (30..=60).contains(&redis.call(["TTL", &mark]).int()));
+    builder.call("GET item:1");
+    let message = listener.read().items()[2].text();
+    assert!(matches!(message.split(' ').collect::<Vec<_>>()[..], ["doubt", _, _, "0:item:1"]), "{message}");
 }
 
 #[test]
 fn the_proxy_reads_it() {
-    let (redis, [proxy]) = fleet(&format!("{PATIENT}\nrefresh_ahead = true"));
+    let (redis, [proxy]) = fleet(PATIENT);
     let mut redis = redis.client();
-    redis.ok(["SET", BUILD_KEY, "Bsomeone", "EX", "600"]);
-    redis.ok(["SET", COPY_KEY, "old", "EX", "600"]);
-    assert_eq!(proxy.call("GET item:1"), bulk("old"));
-    redis.call(["DEL", COPY_KEY]);
-    for record in ["W", "Zunknown"] {
-        redis.ok(["SET", BUILD_KEY, record, "EX", "600"]);
-        builder(&proxy, "item:1");
+    redis.ok(planted_build(RECORD_KEY, 0));
+    let mut waiter = waiter(&proxy, "item:1");
+    redis.ok("SET item:1 built");
+    assert_eq!((waiter.read(), proxy.metric("builds_total")), (bulk("built"), 0));
+}
+
+#[test]
+fn the_side_keys_of_the_last_release_and_an_unknown_record_hold_nobody() {
+    let (redis, [proxy]) = fleet(PATIENT);
+    for (side, content) in [("}b:", "Bsomeone"), ("}k:", "old"), ("}f:", "unknown")] {
+        redis.client().ok(["SET", &RECORD_KEY.replace("}f:", side), content, "EX", "600"]);
     }
+    builder(&proxy, "item:1");
+    waiter(&proxy, "item:1");
 }
 
 #[test]

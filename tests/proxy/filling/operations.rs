@@ -12,24 +12,12 @@ fn a_herd_costs_one_build_in_a_cluster_also_while_its_slot_migrates() {
     let moving = cluster.begin_move("t");
     herd_builds_once(&proxies, "item:{t}during", 5);
 
+    expect_slow_builds(&proxies);
     let mut builder = builder(&proxies[0], "item:{t}across");
     let mut waiter = waiter(&proxies[1], "item:{t}across");
     moving.finish();
     builder.ok("SET item:{t}across built");
     assert_eq!(waiter.read(), bulk("built"));
-}
-
-#[test]
-fn the_copy_is_served_and_deleted_while_its_slot_migrates() {
-    let cluster = Cluster::start();
-    let proxy = Proxy::start(&cluster.url(), &config(&format!("{PATIENT}\nrefresh_ahead = true")));
-    cluster.nodes[cluster.owner("item:1")].client().ok("SET item:1 old EX 100");
-    eventually("a reader gets the miss", || proxy.call("GET item:1") == nil());
-    let moving = cluster.begin_move("item:1");
-    moving.carry(COPY_KEY);
-    assert_eq!(proxy.call("GET item:1"), bulk("old"));
-    proxy.call("DEL item:1");
-    builder(&proxy, "item:1");
 }
 
 #[test]

@@ -1,11 +1,6 @@
-//! Builds that never end, and a Redis that takes no leases.
+//! Builds that never end, and a Redis that takes no records.
 
 use super::*;
-
-/// Leaves a build of `item:1` whose time is up in `left` milliseconds.
-fn plant_build(redis: &Redis, left: u64) {
-    redis.client().ok(format!("SET {BUILD_KEY} Bsomeone PX {}", 30_000 + left));
-}
 
 #[test]
 fn a_build_that_nobody_finishes_times_out_with_nil() {
@@ -17,68 +12,115 @@ fn a_build_that_nobody_finishes_times_out_with_nil() {
 }
 
 #[test]
-fn a_key_that_nobody_filled_makes_nobody_wait_until_it_is_written() {
-    let (redis, proxies) = fleet::<2>(PATIENT);
-    plant_build(&redis, 300);
-    for _ in 0..2 {
-        assert_eq!(Herd::send(&proxies, 10, "GET item:1").reply(), nil());
+fn an_overdue_build_goes_to_one_more_reader_then_two_then_four() {
+    let (redis, [proxy]) = fleet(PATIENT);
+    show_build(&proxy, 3000);
+    let mut builder = builder(&proxy, "item:1");
+    let mut herd = Herd::send(&[&proxy], 10, "GET item:1");
+    proxy.wait_for_metric("waiters", 10);
+    for released in [1, 3, 7] {
+        age_build(&redis, 6500);
+        proxy.wait_for_metric("duplicate_builds_total cause=overdue", released);
     }
-    assert_eq!(proxies.each_ref().map(|proxy| proxy.metric("builds_total")), [0, 0]);
-    proxies[0].call("DEL item:1");
-    eventually("the mark is gone", || redis.call(["EXISTS", BUILD_KEY]).int() == 0);
+    builder.ok("SET item:1 built");
+    assert_eq!(herd.replies().into_iter().filter(|reply| *reply == bulk("built")).count(), 3);
+}
+
+#[test]
+fn a_fill_timeout_above_ten_seconds_holds_readers_for_longer_than_a_nil_is_remembered() {
+    let (redis, [proxy]) = fleet(PATIENT);
+    let mut builder = builder(&proxy, "item:1");
+    let mut early = waiter(&proxy, "item:1");
+    for _ in 0..3 {
+        age_build(&redis, 4000);
+        eventually("the record is renewed", || redis.call(["PTTL", RECORD_KEY]).int() > 9000);
+    }
+    let mut late = waiter(&proxy, "item:1");
+    builder.ok("SET item:1 built");
+    assert_eq!([early.read(), late.read()], ["built"; 2].map(bulk));
+}
+
+#[test]
+fn a_key_that_nobody_filled_makes_nobody_wait_until_it_is_written() {
+    let (redis, proxies) = fleet::<2>("fill_timeout = '6s'");
+    redis.client().ok(planted_build(RECORD_KEY, 6000));
+    assert_eq!(Herd::send(&proxies, 20, "GET item:1").reply(), nil());
+    for proxy in &proxies {
+        assert_eq!(
+            (proxy.metric("duplicate_builds_total cause=unfilled"), proxy.metric("builds_total")),
+            (10, 0)
+        );
+    }
+    proxies[0].client().ok("SET item:1 built");
+    redis.call("DEL item:1");
     herd_builds_once(&proxies, "item:1", 5);
 }
 
 #[test]
-fn a_reader_waits_no_longer_than_fill_timeout_for_a_longer_lease_or_a_silent_redis() {
+fn a_reader_waits_no_longer_than_fill_timeout_for_a_build_that_stays_young_or_a_silent_redis() {
     let redis = Redis::start();
     let relay = Relay::start(&redis.address());
     let proxy = Proxy::start(&relay.url(), &config("fill_timeout = '200ms'"));
-    plant_build(&redis, 3_600_000);
-    assert_eq!(proxy.call("GET item:1"), nil());
-    let _look = relay.hold_request("b:item:2");
+    let (mut redis, mut reader) = (redis.client(), proxy.client());
+    redis.ok(planted_build(RECORD_KEY, 0));
+    reader.send("GET item:1");
+    eventually("the reader is answered", || {
+        redis.ok(planted_build(RECORD_KEY, 0));
+        !reader.is_silent_for(millis(20))
+    });
+    assert_eq!(reader.read(), nil());
+    let look = relay.hold_request("f:item:2");
     assert_eq!(proxy.allow("no lease can be taken").call("GET item:2"), nil());
+    look.reached();
 }
 
 #[test]
 fn a_rule_whose_readers_keep_waiting_in_vain_stops_holding_them_says_why_and_tries_again() {
-    let (redis, [proxy]) = fleet("fill_timeout = '300ms'");
-    let (mut client, mut ids) = (proxy.client(), 2..);
-    // As an application does that looks again once it has a lock of its own.
-    eventually("the rule is paused", || {
-        let key = format!("item:{}", ids.next().unwrap());
-        assert_eq!([client.call(["GET", &key]), client.call(["GET", &key])], [nil(), nil()]);
-        client.ok(["SET", &key, "built"]);
-        proxy.metric("fill_paused") == 1
-    });
-    assert!(proxy.wait_for_log("holds no readers").contains("reads a key twice"));
-    plant_build(&redis, 3_600_000);
-    eventually("it holds readers again", || {
-        assert_eq!(client.call("GET item:1"), nil());
-        proxy.log().contains("holds readers again")
-    });
+    // A write straight after the release is that of a builder who had to wait for a connection.
+    for (delay, cause) in [(0, "blocking their builder"), (150, "only after fill_timeout")] {
+        let (_redis, [proxy]) = fleet("fill_timeout = '200ms'");
+        let (mut builder, mut reader, mut ids) =
+            (proxy.allow("do not wait for").client(), proxy.client(), 0..);
+        let mut miss_twice = |builder: &mut Client| {
+            let key = format!("item:{}", ids.next().unwrap());
+            assert_eq!([builder.call(["GET", &key]), reader.call(["GET", &key])], [nil(), nil()]);
+            key
+        };
+        eventually("a reader is not held", || {
+            let key = miss_twice(&mut builder);
+            std::thread::sleep(millis(delay));
+            builder.ok(["SET", &key, "built"]);
+            proxy.metric("duplicate_builds_total cause=paused") > 0 && proxy.log().contains(cause)
+        });
+        let waits = proxy.metric("wait_seconds_count");
+        eventually("it holds readers again", || {
+            miss_twice(&mut builder);
+            proxy.metric("wait_seconds_count") > waits
+        });
+        assert_eq!((proxy.metric("fill_paused"), proxy.log().contains("holds readers again")), (0, true));
+    }
 }
 
 #[test]
-fn keys_that_nobody_fills_and_nobody_waits_for_do_not_pause_the_rule() {
+fn keys_that_nobody_fills_do_not_pause_the_rule() {
     let (_redis, [proxy]) = fleet("fill_timeout = '200ms'");
-    let mut ids = 0..;
-    eventually("many builds have timed out", || {
-        assert_eq!(proxy.call(format!("GET item:{}", ids.next().unwrap())), nil());
-        proxy.metric("build_timeouts_total") >= 10
-    });
-    assert_eq!(proxy.metric("fill_paused"), 0);
+    for round in 0..3 {
+        let reads = (0..20).map(|id| proxy.ask(format!("GET item:{round}-{}", id / 2)));
+        assert_eq!(Herd(reads.collect()).reply(), nil());
+    }
+    assert!(proxy.metric("wait_seconds_count") > 0);
+    assert_eq!((proxy.metric("fill_paused"), proxy.metric("duplicate_builds_total cause=paused")), (0, 0));
 }
 
 #[test]
-fn if_redis_takes_no_leases_readers_get_nil_as_they_would_directly() {
+fn if_redis_takes_no_records_readers_get_nil_as_they_would_directly() {
     let nowhere = format!("REPLICAOF 127.0.0.1 {}", databases::free_port());
     for (ban, cause) in [
         ("CONFIG SET maxmemory 1", "full"),
         (&nowhere, "replica"),
         ("ACL SETUSER default -@scripting", "denied"),
     ] {
-        let (redis, [proxy]) = fleet(&format!("{PATIENT}\nrefresh_ahead = true"));
+        let (redis, [proxy]) = fleet(PATIENT);
         proxy.allow("no lease can be taken").allow("replica").allow("check the ACL");
         redis.client().ok("SET item:2 old EX 100");
         redis.client().ok(ban);

@@ -3,19 +3,18 @@
 use super::*;
 
 #[test]
-fn a_herd_on_three_proxies_costs_one_build_and_leaves_only_the_applications_value() {
+fn a_herd_on_three_proxies_costs_one_build_whose_value_keeps_its_ttl() {
     let (redis, proxies) = fleet::<3>(PATIENT);
     herd_builds_once(&proxies, "item:1", 30);
     let total = |query| proxies.iter().map(|proxy| proxy.metric(query)).sum::<u64>();
     eventually("the build is measured", || total("build_seconds_count") == 1);
     assert_eq!((total("builds_avoided_total"), total("build_timeouts_total")), (89, 0));
-    assert_eq!(redis.call("KEYS *"), array([bulk("item:1")]));
+    assert_eq!((total("wait_seconds_count"), total("duplicate_builds_total")), (89, 0));
     assert!((200..=300).contains(&redis.call("TTL item:1").int()));
 }
 
 #[test]
 fn any_write_through_any_proxy_ends_the_wait() {
-    let (redis, [first, second]) = fleet(PATIENT);
     for write in [
         "SETEX item:1 60 v",
         "SET item:1 v NX",
@@ -25,12 +24,12 @@ fn any_write_through_any_proxy_ends_the_wait() {
         "SET draft v; RENAME draft item:1",
         "EVAL return(redis.call('set',KEYS[1],'v')) 1 item:1",
     ] {
-        redis.client().ok("FLUSHALL");
+        let (_redis, [first, second]) = fleet(PATIENT);
         builder(&first, "item:1");
         let mut waiters = [waiter(&first, "item:1"), waiter(&second, "item:1")];
         second.client().pipeline(write.split(';'));
         assert_eq!(waiters.each_mut().map(Client::read), [bulk("v"), bulk("v")], "{write}");
-        eventually("the lease is gone", || redis.call(["EXISTS", BUILD_KEY]).int() == 0);
+        assert_eq!(second.metric("build_seconds_count"), 1, "{write}");
     }
 }
 
@@ -40,21 +39,31 @@ fn a_write_straight_to_redis_is_found_by_polling() {
     builder(&first, "item:1");
     let mut waiter = waiter(&second, "item:1");
     redis.client().ok("SET item:1 direct");
-    assert_eq!((waiter.read(), redis.call("KEYS *")), (bulk("direct"), array([bulk("item:1")])));
-    first.wait_for_metric("build_seconds_count", 1);
+    assert_eq!((waiter.read(), redis.call("TTL item:1").int()), (bulk("direct"), -1));
 }
 
 #[test]
-fn a_deletion_or_a_flush_passes_the_build_to_the_reader_who_came_first() {
-    for write in ["DEL item:1", "FLUSHDB"] {
-        let (_redis, [proxy]) = fleet(PATIENT);
-        builder(&proxy, "item:1");
-        let [mut first, mut second] = [waiter(&proxy, "item:1"), waiter(&proxy, "item:1")];
-        proxy.call(write);
-        assert_eq!(first.read(), nil(), "{write}");
-        first.ok("SET item:1 second");
-        assert_eq!(second.read(), bulk("second"), "{write}");
-    }
+fn after_a_deletion_the_first_reader_gets_the_build_once_the_old_one_is_overdue() {
+    let (redis, [proxy]) = fleet(&format!("{PATIENT}\nsettle = '1m'"));
+    show_build(&proxy, 3000);
+    builder(&proxy, "item:1");
+    let [mut first, mut second] = [waiter(&proxy, "item:1"), waiter(&proxy, "item:1")];
+    proxy.call("DEL item:1");
+    age_build(&redis, 6500);
+    assert_eq!((first.read(), proxy.metric("builds_total")), (nil(), 2));
+    first.ok("SET item:1 second");
+    assert_eq!(second.read(), bulk("second"));
+}
+
+#[test]
+fn a_flush_passes_the_build_to_the_reader_who_came_first() {
+    let (_redis, [proxy]) = fleet(PATIENT);
+    builder(&proxy, "item:1");
+    let [mut first, mut second] = [waiter(&proxy, "item:1"), waiter(&proxy, "item:1")];
+    proxy.call("FLUSHDB");
+    assert_eq!(first.read(), nil());
+    first.ok("SET item:1 second");
+    assert_eq!(second.read(), bulk("second"));
 }
 
 #[test]
@@ -94,13 +103,12 @@ fn mget_waits_too_in_both_protocols() {
 }
 
 #[test]
-fn a_waiter_gets_nil_if_the_key_comes_to_hold_no_string() {
+fn a_waiter_gets_the_error_of_redis_if_the_key_comes_to_hold_no_string() {
     let (_redis, [proxy]) = fleet(PATIENT);
     let mut builder = builder(&proxy, "item:1");
     let mut waiter = waiter(&proxy, "item:1");
     builder.call("RPUSH item:1 element");
-    assert_eq!(waiter.read(), nil());
-    assert!(waiter.call("GET item:1").error().starts_with("WRONGTYPE"));
+    assert!(waiter.read().error().starts_with("WRONGTYPE"));
 }
 
 #[test]

@@ -145,3 +145,13 @@ fn redis_hears_clients_in_the_order_in_which_they_spoke() {
     herd.replies();
     assert_eq!(redis.call("LRANGE order 0 -1"), array((0..20).map(|number| bulk(number.to_string()))));
 }
+
+#[test]
+fn wait_is_answered_after_a_login_as_a_user_with_fewer_keys() {
+    let (redis, proxy) = plain("");
+    redis.client().ok("ACL SETUSER ann on >pw ~hers +@all");
+    let _crowd = Crowd::gather(&proxy);
+    let mut client = after_shared_write(&redis, &proxy, "APPEND k 1");
+    client.ok("AUTH ann pw");
+    assert_eq!(client.call("WAIT 0 100"), ":0\r\n");
+}

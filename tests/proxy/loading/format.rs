@@ -20,7 +20,7 @@ fn the_proxy_writes_it() {
 
     stack.proxy.call("DEL item:1");
     assert_eq!(redis.call("KEYS *"), array([bulk("herdgate:{54780}s:item:1")]));
-    assert_eq!(redis.call("GET herdgate:{54780}s:item:1"), bulk(""));
+    assert!(redis.call("GET herdgate:{54780}s:item:1").int() > 0);
 
     stack.origin.respond("/1", 500, "");
     assert!(stack.proxy.call("GET item:1").is_error());
@@ -99,7 +99,9 @@ fn a_rule_that_a_change_may_clear_lists_each_key_before_it_fetches_it() {
     reader.read();
 
     redis.call(["ZADD", &index, "1", "item:expired", "-1", ""]);
-    reader.pipeline(["DEL item:1", "GET item:1"]);
+    let gate = origin.hold();
+    reader.send_all(["DEL item:1", "GET item:1"]);
+    gate.reached();
     assert!(score(&mut redis) > first);
     assert_eq!(redis.call(["ZRANGE", &index, "0", "-1"]), array([bulk(""), bulk("item:1")]));
 }

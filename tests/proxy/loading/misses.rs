@@ -34,7 +34,7 @@ fn only_a_plain_read_in_the_database_of_the_rule_loads() {
     assert_eq!(client.call("GET item:1"), nil());
     client.ok("SELECT 2");
     assert_eq!(
-        client.pipeline(["GET item:", "GET item:1:x", "GET xitem:1", "GETEX item:1"]),
+        client.pipeline(["GET item:", "GET item:1:x", "GET xitem:1", "HGET item:1 field"]),
         [nil(), nil(), nil(), nil()]
     );
     assert_eq!(client.pipeline(["MULTI", "GET item:1", "EXEC"])[2], array([nil()]));
@@ -152,4 +152,20 @@ fn absence_can_be_stored_as_an_empty_value() {
     assert_eq!(stack.redis.call("GET item:1"), bulk(""));
     assert!((20..=50).contains(&stack.redis.call("TTL item:1").int()));
     assert_eq!((stack.proxy.metric("reads_total outcome=absent"), stack.origin.fetches()), (2, 1));
+}
+
+#[test]
+fn every_key_of_a_read_is_tracked_although_the_proxy_asks_its_age() {
+    let stack = Stack::start("stale_for = '1m'");
+    let (mut redis, mut client) = (stack.redis.client(), stack.proxy.client().speaking(3));
+    client.ok("CLIENT TRACKING ON OPTIN");
+    redis.pipeline(["SET item:1 one EX 3600", "SET item:2 two EX 3600"]);
+    assert_eq!(
+        client.pipeline(["CLIENT CACHING YES", "MGET item:1 item:2"])[1],
+        array(["one", "two"].map(bulk))
+    );
+    for key in ["item:1", "item:2"] {
+        redis.ok(["SET", key, "changed"]);
+        assert_eq!(client.read().items(), [bulk("invalidate"), array([bulk(key)])]);
+    }
 }

@@ -8,3 +8,4 @@ mod format;
 mod leases;
 mod misses;
 mod pressure;
+mod stuck;

@@ -125,7 +125,7 @@ fn loads_that_are_stuck_hold_up_no_renewal_and_no_revocation() {
 
 #[test]
 fn a_write_of_very_many_keys_revokes_the_last_of_them_too() {
-    let stack = Stack::start("");
+    let stack = Stack::start("settle = '0s'");
     stack.redis.client().ok("ACL SETUSER ann on >pw ~item:* +@all");
     let keys: String = (1..=30_000).rev().map(|id| format!(" item:{id}")).collect();
     for login in ["PING", "AUTH ann pw"] {

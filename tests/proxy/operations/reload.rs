@@ -96,3 +96,19 @@ fn a_load_in_flight_is_finished_and_shared_across_a_reload() {
     gate.open();
     assert_eq!((first.read(), second.read(), stack.origin.fetches()), (bulk("one"), bulk("one"), 1));
 }
+
+#[test]
+fn a_load_that_began_under_the_old_rule_is_not_stored_with_the_ttl_of_the_new_one() {
+    let stack = Stack::start("");
+    ["/1", "/new/1"].iter().for_each(|path| stack.origin.set(path, path));
+    let (mut early, gate) = stack.begin_load(&stack.proxy);
+    let config = std::fs::read_to_string(stack.proxy.config_file()).unwrap();
+    stack.proxy.rewrite(&config.replace("/<id>", "/new/<id>").replace("1h", "100h"));
+    stack.proxy.wait_for_metric("reloads_total", 1);
+    let mut late = stack.proxy.ask("GET item:1");
+    stack.proxy.wait_for_metric("waiters", 2);
+    gate.open();
+    assert_eq!((early.read(), late.read().is_error()), (bulk("/1"), false));
+    let (value, ttl) = (stack.redis.call("GET item:1"), stack.redis.call("TTL item:1").int());
+    assert_eq!(value, bulk(if ttl > 3600 { "/new/1" } else { "/1" }));
+}

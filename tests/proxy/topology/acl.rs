@@ -90,6 +90,28 @@ fn the_documented_acl_is_enough_in_a_cluster() {
 }
 
 #[test]
+fn the_documented_acl_is_enough_for_a_rule_that_the_client_fills() {
+    let config = "redis = { username = 'herdgate', password = 'PASSWORD' }
+        rules = [{ name = 'item', pattern = 'item:<id>', filled_by = 'client', fill_timeout = '1m', settle = '1m' }]";
+    let (single, cluster) = (managed_redis(), Cluster::with(|| vec!["requirepass admin".into()]));
+    let _moving = cluster.begin_move("item:1");
+    for nodes in [std::slice::from_ref(&single), &cluster.nodes] {
+        nodes.iter().for_each(|node| grant(node, ""));
+        let proxy = Proxy::start(&nodes[0].url(), config);
+        let [mut builder, mut reader] = [proxy.client(), proxy.client()];
+        [&mut builder, &mut reader].into_iter().for_each(|client| client.ok("AUTH app app"));
+        assert_eq!(builder.pipeline(["DEL item:1", "HGET item:1 a"])[1], nil());
+        reader.send("HGET item:1 a");
+        proxy.wait_for_metric("waiters", 1);
+        builder.pipeline(["HSET item:1 a built", "EXPIRE item:1 3600"]);
+        assert_eq!(reader.read(), bulk("built"));
+        eventually("its life is cut", || (1..=60).contains(&reader.call("TTL item:1").int()));
+        builder.ok("FLUSHDB");
+        assert_eq!(nodes.iter().flat_map(denials).collect::<Vec<_>>(), Vec::<Reply>::new());
+    }
+}
+
+#[test]
 fn each_denial_is_explained_and_readers_are_still_answered() {
     // What is taken away, what the log then says, and whether values are still stored.
     let cases = [

@@ -124,7 +124,7 @@ fn other_keys_other_databases_and_reads_revoke_nothing() {
 
 #[test]
 fn a_long_pipeline_of_writes_revokes_every_key() {
-    let stack = Stack::start("");
+    let stack = Stack::start("settle = '0s'\nabsent_ttl = '1h'");
     let mut client = stack.proxy.client();
     client.pipeline((0..1500).map(|id| format!("GET item:{id}")));
     assert_eq!(stack.redis.call("DBSIZE").int(), 1500);
@@ -163,4 +163,20 @@ fn a_proxy_that_keeps_losing_the_lease_loads_without_it() {
         !reader.is_silent_for(millis(20))
     });
     assert_eq!((reader.read(), redis.call("GET item:1")), (bulk("one"), nil()));
+}
+
+#[test]
+fn a_sliding_expiry_does_not_stop_a_load() {
+    for protocol in [2, 3] {
+        let stack = Stack::start("");
+        stack.origin.set("/1", "one");
+        let (mut reader, gate) = stack.begin_load(&stack.proxy);
+        let mut poller = stack.proxy.client().speaking(protocol);
+        assert_eq!(poller.pipeline(["EXPIRE item:1 60", "PERSIST item:1"]), [":0\r\n"; 2]);
+        poller.send("GETEX item:1 EX 60");
+        eventually("it has missed", || stack.redis.calls("getex") == 1);
+        gate.open();
+        assert_eq!([reader.read(), stack.redis.call("GET item:1"), poller.read()], ["one"; 3].map(bulk));
+        assert_eq!(stack.origin.fetches(), 1);
+    }
 }

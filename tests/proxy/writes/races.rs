@@ -129,9 +129,7 @@ fn redis_gets_the_settle_mark_then_the_revocation_then_the_write() {
         mark.open();
         assert_eq!(writer.read(), "+OK\r\n");
         let lines = std::iter::repeat_with(|| monitor.read().text()).filter(|line| line.contains("item:1"));
-        for (line, command) in
-            lines.take(3).zip([r#"s:item:1" "" "PX""#, r#"l:item:1""#, r#""item:1" "mine""#])
-        {
+        for (line, command) in lines.take(3).zip([r#"s:item:1" ""#, r#"l:item:1""#, r#""item:1" "mine""#]) {
             assert!(line.contains(command), "{login:?}: {line} is not {command}");
         }
     }
@@ -155,6 +153,20 @@ fn a_write_whose_revocation_fails_is_not_sent() {
         revocation.open();
         let replies = client.read_to_end();
         assert!(!contains(&replies.0, "*2") && (write.contains("MULTI") || replies == ""), "{replies:?}");
-        assert_eq!(admin.call("DBSIZE").int(), 0, "{write}");
+        assert_eq!(admin.call("EXISTS item:1 other").int(), 0, "{write}");
+    }
+}
+
+#[test]
+fn a_write_behind_a_delete_stays_although_redis_refused_what_went_before_them() {
+    for refusal in ["ACL SETUSER ann resetkeys ~item:*", "CONFIG SET maxmemory 12mb"] {
+        let stack = Stack::start("settle = '1m'");
+        let (mut client, mut admin) = (stack.proxy.allow("").client(), stack.redis.client());
+        client.pipeline(["ACL SETUSER ann on >pw ~* +@all", "AUTH ann pw", "DEL item:2"]);
+        // Redis is full only until this is deleted.
+        admin.call("SETRANGE item:1 16000000 large");
+        admin.ok(refusal);
+        assert_eq!(client.pipeline(["DEL item:1", "SET item:1 mine"]), [":1\r\n", "+OK\r\n"], "{refusal}");
+        assert_eq!(admin.call("GET item:1"), bulk("mine"), "{refusal}");
     }
 }

@@ -32,7 +32,7 @@ fn the_committed_value_replaces_an_early_value_or_early_absence() {
 }
 
 #[test]
-fn a_load_that_outlasts_the_time_is_not_stored() {
+fn a_load_that_outlasts_the_time_is_stored_for_a_second() {
     let stack = Stack::start("settle = '1m'");
     let mark = LEASE_KEY.replace("}l:", "}s:");
     stack.origin.set("/1", "uncommitted");
@@ -41,5 +41,16 @@ fn a_load_that_outlasts_the_time_is_not_stored() {
     eventually("the time is up", || stack.redis.call(["EXISTS", &mark]).int() == 0);
     stack.origin.set("/1", "committed");
     gate.open();
-    assert_eq!((early.read(), stack.proxy.call("GET item:1")), (bulk("uncommitted"), bulk("committed")));
+    assert_eq!(early.read(), bulk("uncommitted"));
+    assert!(matches!(stack.redis.call("PTTL item:1").int(), -2 | 0..=1000));
+    eventually("it is replaced", || stack.proxy.call("GET item:1") == bulk("committed"));
+}
+
+#[test]
+fn by_default_it_follows_a_delete_for_two_seconds_and_no_other_write() {
+    let stack = Stack::start("");
+    stack.origin.script(|_| (200, "loaded".into()));
+    stack.proxy.client().pipeline(["DEL item:1", "GET item:1", "SET item:2 mine XX", "GET item:2"]);
+    assert!(matches!(stack.redis.call("PTTL item:1").int(), -2 | 0..=2000));
+    assert!(stack.redis.call("TTL item:2").int() > 3000);
 }
