@@ -122,6 +122,7 @@ enum MigrationStage {
     MarkAlone { life: i64 },
     RecordAlone { life: i64, mark: i64, mark_life: i64 },
     LimitAlone(Status),
+    KeyAgain(Status),
 }
 
 impl Update {
@@ -193,7 +194,7 @@ impl Exchange for Update {
             MigrationStage::Together => {
                 self.script(key, &[&record, key.name(), &key.side(Side::Settle)], &[])
             }
-            MigrationStage::KeyAlone => limit_life(key, None),
+            MigrationStage::KeyAlone | MigrationStage::KeyAgain(_) => limit_life(key, None),
             MigrationStage::MarkAlone { .. } => Content::call(key, &key.side(Side::Settle)),
             MigrationStage::RecordAlone { life, mark, mark_life } => {
                 self.script(key, &[&record], &[("life", life), ("mark", mark), ("mark_life", mark_life)])
@@ -214,11 +215,20 @@ impl Exchange for Update {
                 }
                 _ => MigrationStage::RecordAlone { life, mark: 0, mark_life: 0 },
             },
-            MigrationStage::RecordAlone { .. } => match status(reply)? {
+            MigrationStage::RecordAlone { life, .. } => match status(reply)? {
+                status if life == -2 && status.granted > 0 => MigrationStage::KeyAgain(status),
                 status if status.limit.is_some() => MigrationStage::LimitAlone(status),
                 status => return Ok(Step::Done(status)),
             },
             MigrationStage::LimitAlone(status) => return reply.map(|_| Step::Done(status)),
+            // A build may have ended between the look at its key and that at its record. Its readers must not get nil.
+            MigrationStage::KeyAgain(status) => match parse(reply)? {
+                -2 => return Ok(Step::Done(status)),
+                life => {
+                    self.call += 1;
+                    MigrationStage::MarkAlone { life }
+                }
+            },
         };
         Ok(Step::CallAgain)
     }
@@ -275,4 +285,24 @@ pub fn build_age(record: &[u8], left: Duration) -> Option<Duration> {
         |index| str::from_utf8(record).ok()?.split(' ').nth(index)?.parse().ok().map(Duration::from_millis);
     let (ends, began): (Duration, Duration) = (field(1)?, field(8)?);
     (!began.is_zero()).then(|| ends.saturating_sub(left + began))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::test_bench::{refused, text};
+
+    #[test]
+    fn during_a_migration_a_nil_is_given_only_if_the_key_is_still_missing() {
+        for (life, is_given) in [(-2, true), (5000, false)] {
+            let mut update = Update::new(Operation::Read(Readers::default()), Default::default(), 1);
+            let numbers = [7, 1, 0, 1, 1, 800, -2, -1, 0, -1, 0, -1].map(Value::Int);
+            let granted = Value::Array([text("first")].into_iter().chain(numbers).collect());
+            let no_mark = Value::Array(vec![Value::Nil, Value::Int(-2)]);
+            for reply in [refused("TRYAGAIN"), Ok(Value::Int(-2)), Ok(no_mark), Ok(granted)] {
+                assert!(matches!(update.read(reply), Ok(Step::CallAgain)));
+            }
+            assert_eq!(matches!(update.read(Ok(Value::Int(life))), Ok(Step::Done(_))), is_given);
+        }
+    }
 }
