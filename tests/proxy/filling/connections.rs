@@ -78,9 +78,36 @@ fn an_overdue_build_releases_every_reader_with_requests_behind_it() {
 }
 
 #[test]
+fn builds_that_need_the_shared_connection_stop_the_waits_there_and_no_others() {
+    let (_redis, [proxy]) = fleet("fill_timeout = '500ms'");
+    let (mut builder, mut ids) = (proxy.allow("do not wait for").client(), 0..);
+    // Reads on one connection, each with another thread's request behind it.
+    let crowd = |key: &str| {
+        let mut shared = proxy.client();
+        for _ in 0..5 {
+            shared.send_all([["GET", key], ["GET", "other"]]);
+            std::thread::sleep(millis(5));
+        }
+        assert!(shared.read_many(10).iter().all(Reply::is_nil));
+    };
+    let mut next_key = || format!("item:{}", ids.next().unwrap());
+    eventually("such readers are not held", || {
+        let key = next_key();
+        assert_eq!(builder.call(["GET", &key]), nil());
+        crowd(&key);
+        builder.ok(["SET", &key, "built"]);
+        proxy.metric("duplicate_builds_total cause=paused") > 0
+    });
+    assert!(proxy.log().contains("readers on shared connections do not wait"));
+    let (key, waits) = (next_key(), proxy.metric("wait_seconds_count"));
+    assert_eq!([builder.call(["GET", &key]), proxy.call(["GET", &key])], [nil(), nil()]);
+    proxy.wait_for_metric("wait_seconds_count", waits + 1);
+}
+
+#[test]
 fn waiters_leave_room_in_a_pool_that_raises_an_error_when_it_is_empty() {
     for (library, version, waiting) in
-        [("redis-py", "8.0.1", 80), ("redis-py", "7.4.0", 90), ("jedis", "8.0", 90)]
+        [("redis-py", "8.0.1", 66), ("redis-py", "7.4.0", 90), ("jedis", "8.0", 90)]
     {
         let (_redis, [proxy]) = fleet(PATIENT);
         let mut pool = Herd((0..90).map(|_| proxy.client()).collect());

@@ -179,3 +179,12 @@ fn users_with_a_narrow_acl_write_as_they_would_directly_and_are_doubted_too() {
         await_doubt(redis.client(), key);
     }
 }
+
+#[test]
+fn a_fill_that_goes_straight_to_redis_after_a_delete_is_doubted_too() {
+    let (redis, [proxy]) = fleet(NO_SETTLE);
+    builder(&proxy, "item:1");
+    proxy.call("DEL item:1");
+    run(&mut redis.client(), HASH, "item:1");
+    await_doubt(redis.client(), "item:1");
+}

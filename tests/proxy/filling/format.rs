@@ -10,11 +10,11 @@ fn the_proxy_writes_it() {
 
     let mut builder = builder(&proxy, "item:1");
     assert_eq!(redis.call("KEYS *"), array([bulk(RECORD_KEY)]));
-    assert!((1..=10_000).contains(&redis.call(["PTTL", RECORD_KEY]).int()));
+    assert!((570..=601).contains(&redis.call(["TTL", RECORD_KEY]).int()));
     // The record's id and that of the last call are random.
     let record = redis.call(["GET", RECORD_KEY]).text();
     let id = record.split(' ').next().unwrap();
-    assert_eq!(record, format!("{id} 10001 {id} 1 0 1 0 0 1 1 1 1 0 0 0 0 0 0 0 0 0 0 1 1"));
+    assert_eq!(record, format!("{id} 601001 {id} 1 0 1 0 0 1 1 1 1 0 0 0 0 0 0 0 0 0 0 0 1 1"));
 
     let _waiter = waiter(&proxy, "item:1");
     builder.ok("SET item:1 built");

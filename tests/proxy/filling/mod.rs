@@ -59,7 +59,7 @@ fn run(client: &mut Client, commands: &str, key: &str) -> Vec<Reply> {
 
 /// The command that stores the record of a build which another proxy handed out so many milliseconds ago.
 fn planted_build(record_key: &str, age: u64) -> Vec<String> {
-    let record = "7 10001 0 0 0 1 0 0 1 1 1 1 0 0 0 0 0 0 0 0 0 0 1 1";
+    let record = "7 10001 0 0 0 1 0 0 1 1 1 1 0 0 0 0 0 0 0 0 0 0 0 1 1";
     ["SET", record_key, record, "PX", &(10_000 - age).to_string()].map(String::from).into()
 }
 

@@ -31,10 +31,7 @@ fn a_fill_timeout_above_ten_seconds_holds_readers_for_longer_than_a_nil_is_remem
     let (redis, [proxy]) = fleet(PATIENT);
     let mut builder = builder(&proxy, "item:1");
     let mut early = waiter(&proxy, "item:1");
-    for _ in 0..3 {
-        age_build(&redis, 4000);
-        eventually("the record is renewed", || redis.call(["PTTL", RECORD_KEY]).int() > 9000);
-    }
+    age_build(&redis, 11_000);
     let mut late = waiter(&proxy, "item:1");
     builder.ok("SET item:1 built");
     assert_eq!([early.read(), late.read()], ["built"; 2].map(bulk));

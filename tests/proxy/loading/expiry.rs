@@ -129,3 +129,13 @@ fn a_refresh_yields_its_turn_at_the_origin_to_a_reader_who_waits() {
     eventually("all are fetched", || origin.fetches() == 3);
     assert_eq!(origin.requests()[1].path, "/awaited");
 }
+
+#[test]
+fn the_status_page_tells_of_a_written_ttl_that_is_under_stale_for() {
+    let stack = Stack::start("stale_for = '1m'");
+    let is_told = || stack.proxy.allow("stale_for").http("/").1.contains("no longer than stale_for");
+    stack.proxy.client().ok("SET item:1 mine EX 3600");
+    assert!(!is_told());
+    stack.proxy.client().ok("SET item:1 mine EX 30");
+    eventually("it is told", is_told);
+}
