@@ -150,7 +150,6 @@ class Trial:
                     print("That run does not count, since the machine is busy.", file=sys.stderr)
                     disturbed += 1
                     runs.pop()
-                    wait_until("other programs to leave a core free", has_free_core)
                 else:
                     missed += 1
                 direct = self._baseline.measure(scenario)
@@ -158,7 +157,8 @@ class Trial:
                 met += 1
         with verdicts.check(self._case.title, column):
             verdicts.note(self._case.title, column, f"{met} of {met + missed}")
-            assert met > missed, f"{missed} runs missed the goal, with these rules:\n{rules}"
+            busy = ", on a machine that is too busy to tell why" if disturbed == MOST_DISTURBED else ""
+            assert met > missed, f"{missed} runs missed the goal{busy}. The rules were:\n{rules}"
         return runs
 
     def _run(self, scenario: Scenario) -> Run:
