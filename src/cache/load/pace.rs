@@ -8,6 +8,11 @@ use parking_lot::Mutex;
 /// A fetch is overdue at so many times the rule's slow ones, and never sooner than this.
 const OVERDUE_TIMES: u32 = 4;
 const SHORTEST_OVERDUE: Duration = Duration::from_millis(800);
+/// Nor later than this, unless fetches take over half of it.
+const USUAL_OVERDUE: Duration = Duration::from_secs(1);
+/// While one fetch is overdue, another is as soon as it is slower than the slow ones, but never sooner than this. The
+/// requests that the first has held up reach the next key only now, and must not be held up as long again.
+const SHORTEST_SECOND: Duration = Duration::from_millis(250);
 /// Each quicker fetch takes this part off the estimate.
 const DECAY: u32 = 32;
 /// One overdue key may be a locked row. So many are a stuck origin.
@@ -29,7 +34,7 @@ struct Learned {
 
 impl Learned {
     fn limit(&self) -> Option<Duration> {
-        self.slow.map(|slow| (slow * OVERDUE_TIMES).max(SHORTEST_OVERDUE))
+        self.slow.map(|slow| (slow * OVERDUE_TIMES).clamp(SHORTEST_OVERDUE, USUAL_OVERDUE.max(slow * 2)))
     }
 }
 
@@ -37,7 +42,10 @@ impl Pace {
     /// The age at which a fetch is overdue, once one has been seen, and whether the origin is stuck.
     pub fn limit(&self) -> Option<(Duration, bool)> {
         let learned = self.0.lock();
-        Some((learned.limit()?, Arc::strong_count(&learned.overdue) > STUCK_KEYS))
+        let overdue = Arc::strong_count(&learned.overdue) - 1;
+        let limit =
+            if overdue > 0 { (learned.slow? * 5 / 4).max(SHORTEST_SECOND) } else { learned.limit()? };
+        Some((limit, overdue >= STUCK_KEYS))
     }
 
     /// Counts a flight as overdue until the result is dropped.
@@ -53,7 +61,7 @@ impl Pace {
         if is_overdue {
             // One that began after the last had ended shows an origin that has become slower, and not one long lock.
             if follows_overdue == Some(true) && !learned.recovered {
-                learned.slow = learned.limit().map(|limit| limit / 2);
+                learned.slow = learned.limit();
             }
             (learned.overdue_ended, learned.recovered) = (Some(now), false);
             return;
@@ -81,8 +89,8 @@ mod tests {
             fetches.iter().for_each(|&(began, ended)| pace.note_fetch(at(began), at(ended)));
             pace.limit().unwrap().0.as_millis()
         };
-        assert_eq!(limit_after(&[(0, 300)]), 1200);
-        assert_eq!(limit_after(&[(1000, 5000), (2000, 5000), (3900, 5000), (6000, 6300)]), 1200);
-        assert_eq!(limit_after(&[(7000, 9000), (9000, 11_000)]), 2400);
+        assert_eq!(limit_after(&[(0, 300)]), 1000);
+        assert_eq!(limit_after(&[(1000, 5000), (2000, 5000), (4100, 5000), (6000, 6300)]), 1000);
+        assert_eq!(limit_after(&[(7000, 9000), (9000, 11_000)]), 2000);
     }
 }

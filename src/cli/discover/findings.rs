@@ -86,14 +86,22 @@ impl Findings {
                 || self.other_uses.peek(family).is_some_and(|&uses| uses >= herds.wasted())
         };
         let set_aside = caches.extract_if(.., is_no_cache).map(|((_, shape), _)| shape).collect();
-        let others: Vec<_> =
-            self.other_uses.iter().map(|(family, _)| family).filter(|it| !caches.contains_key(it)).collect();
         let is_usual = |first, times| {
             times >= LEAST_WASTED
                 && caches.get(first).is_some_and(|it| it.can_be_held() && times > it.wasted() / 2)
         };
-        let pairs = self.pairs.iter().filter(|((first, _), (times, _))| is_usual(first, *times));
-        let pairs = pairs.map(|(pair, (_, key))| (pair, key)).collect();
+        let pairs: Vec<_> =
+            self.pairs.iter().filter(|((first, _), (times, _))| is_usual(first, *times)).collect();
+        // A reader that comes between the two writes of a pair finds the second key and writes it, as with a session.
+        let is_paired = |family: &Family, uses: u32| {
+            pairs.iter().any(|((first, second), (times, _))| {
+                (first.0, second) == (family.0, &family.1) && uses < *times
+            })
+        };
+        let others =
+            self.other_uses.iter().filter(|(it, uses)| !caches.contains_key(it) && !is_paired(it, **uses));
+        let others: Vec<_> = others.map(|(family, _)| family).collect();
+        let pairs = pairs.into_iter().map(|(pair, (_, key))| (pair, key)).collect();
         merge_pairs(&mut caches, pairs, &others);
         merge_names(&mut caches, &others);
         let mut stampedes: Vec<_> =

@@ -18,8 +18,10 @@ const ENTRY_OVERHEAD: usize = 160;
 const LONGEST_KEY: usize = 1024;
 /// Redis's default `maxclients`.
 const MOST_CLIENTS: usize = 10_000;
-/// A connection's next write belongs to the same build if it follows within this time.
+/// A connection's next write belongs to the same build if it follows within the first time. If it is the very next command,
+/// it may take the second, since an application is slow during a herd.
 const TOGETHER: Duration = Duration::from_millis(100);
+const DIRECTLY_AFTER: Duration = Duration::from_secs(2);
 
 /// By database and key.
 type Histories = HashMap<(u32, Vec<u8>), History>;
@@ -42,6 +44,7 @@ struct Client {
     is_in_transaction: bool,
     /// The key and time of its last write, if that was a wasted build.
     wasted_build: Option<(Vec<u8>, Duration)>,
+    commands_since: u32,
 }
 
 impl Tracker {
@@ -56,6 +59,7 @@ impl Tracker {
             self.sender = digest(line.client);
         }
         let mut client = self.clients.remove(&self.sender).map(|(_, client)| client).unwrap_or_default();
+        client.commands_since = client.commands_since.saturating_add(1);
         match Effect::of(line) {
             Some(Effect::OnKeys(accesses)) => {
                 accesses
@@ -92,8 +96,10 @@ impl Tracker {
         self.young_size += history.size();
         // Collections do not count here, since one that is written beside a value is usually an index of its tags.
         if matches!(access, Access::Write(write) if !write.is_part) {
+            let within =
+                if std::mem::take(&mut client.commands_since) == 1 { DIRECTLY_AFTER } else { TOGETHER };
             if let Some((before, time)) = client.wasted_build.take()
-                && line.time.saturating_sub(time) <= TOGETHER
+                && line.time.saturating_sub(time) <= within
             {
                 self.findings.add_pair(line.db, &before, key);
             }

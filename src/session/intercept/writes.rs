@@ -111,7 +111,8 @@ impl Writes {
                 continue;
             };
             write.is_awaited = true;
-            write.overwrites = builds.take_refresh(key, cx.now.instant)
+            write.overwrites = effect != Effect::Touch
+                && builds.take_refresh(key, cx.now.instant)
                 && effect == Effect::Create
                 && command.has_short_reply(request)
                 && command.name != "msetnx";
