@@ -150,6 +150,15 @@ fn keys_that_are_written_together_share_a_rule_unless_that_takes_in_a_cart() {
 }
 
 #[test]
+fn a_slow_second_write_and_a_reader_between_the_two_do_not_part_them() {
+    let mut traffic = Traffic::default();
+    traffic.herd(0, 5, "app:head:1");
+    (0..5).for_each(|client| _ = traffic.send(400 + client, client, "SET app:html:1 v"));
+    traffic.send(500, 9, "GET app:html:1").send(501, 9, "SET app:html:1 w");
+    assert_eq!(traffic.found(), ["app:<rest:rest> 4 100"]);
+}
+
+#[test]
 fn sessions_counters_and_locks_are_set_aside_whatever_their_names() {
     let mut traffic = Traffic::default();
     // A page's parallel requests each read and save the session, and so does every later request.
