@@ -27,8 +27,8 @@ use crate::upstream::Purpose;
 
 /// Each key belongs to one of so many tables, so that threads seldom want the same lock.
 const TABLES: usize = 32;
-/// Of each table. A flight with its task and its call takes a few KiB, so all together stay within about 32 MiB.
-const CAPACITY: Capacity = Capacity { refreshes: 4096 / TABLES, fills: 8192 / TABLES };
+/// Of each table. A flight with its task and its call takes a few KiB, so all together stay within about 40 MiB.
+const CAPACITY: Capacity = Capacity { refreshes: 4096 / TABLES, fills: 10_240 / TABLES };
 /// How often a proxy that is stopping checks whether its leases have been given up.
 const STOP_POLL: Duration = Duration::from_millis(2);
 

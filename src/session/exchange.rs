@@ -180,7 +180,13 @@ impl Exchange {
         if self.is_replay_due() {
             return Err(Wait::Order);
         }
-        Replays::seal_before((command, request, self.arrivals.turn()), &mut self.reads, &mut self.fills, cx);
+        Replays::seal_before(
+            (command, request, self.arrivals.turn()),
+            self.pipeline.state().db(),
+            &mut self.reads,
+            &mut self.fills,
+            cx,
+        );
         let (state, has_room) = (self.pipeline.state(), self.replies.has_room(cx.common.memory.allowance()));
         match command.kind {
             // The proxy makes some replies itself, above all in a Cluster, and nothing holds those back in Redis.

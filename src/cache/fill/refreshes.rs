@@ -6,7 +6,8 @@ use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use foldhash::quality::FixedState;
-use quick_cache::sync::Cache;
+use quick_cache::UnitWeighter;
+use quick_cache::sync::{Cache, DefaultLifecycle};
 
 use crate::cache::stamp::Stamp;
 
@@ -52,11 +53,17 @@ pub enum Due {
 }
 
 /// Keys are known by a hash of 64 bits.
-pub struct Refreshes(Cache<u64, Plan>);
+pub struct Refreshes(Cache<u64, Plan, UnitWeighter, foldhash::fast::FixedState>);
 
 impl Default for Refreshes {
     fn default() -> Self {
-        Self(Cache::new(MOST_PLANS))
+        Self(Cache::with(
+            MOST_PLANS,
+            MOST_PLANS as u64,
+            UnitWeighter,
+            Default::default(),
+            DefaultLifecycle::default(),
+        ))
     }
 }
 

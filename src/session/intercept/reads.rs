@@ -191,9 +191,13 @@ impl Reads {
                     if self.is_followed(source.turn) && !command.writes && command.kind == Kind::Data => {}
                 Shape::Follower => return Ok(ReadPlan::Forward),
             }
+            let only_key = unsent.subject.filter(|_| matches!(shape, Shape::One(_)));
             if self.add(shape, request, source) && !is_last {
-                self.replayed
-                    .add(source.turn, command.keys(request).map(|key| cx.common.freshness.hash(0, key)));
+                let hash = |key| cx.common.freshness.hash(pipeline.state().db(), key);
+                match only_key {
+                    Some(hash) => self.replayed.add(source.turn, std::iter::once(hash)),
+                    None => self.replayed.add(source.turn, command.keys(request).map(hash)),
+                }
             }
             self.unsent = Some(unsent);
         }

@@ -40,6 +40,7 @@ impl Replays {
     #[inline]
     pub fn seal_before(
         (command, request, turn): (&Command, &Request, Turn),
+        db: u32,
         reads: &mut Reads,
         fills: &mut Fills,
         cx: &Context,
@@ -50,7 +51,7 @@ impl Replays {
             Kind::Data | Kind::Other => {
                 let mut changed =
                     command.effects(request, cx.now.epoch_millis).filter(|it| it.1 != Effect::Touch);
-                if !changed.any(|(key, _)| reads.would_replay(turn, cx.common.freshness.hash(0, key))) {
+                if !changed.any(|(key, _)| reads.would_replay(turn, cx.common.freshness.hash(db, key))) {
                     return;
                 }
                 turn.pipeline
