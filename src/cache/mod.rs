@@ -41,6 +41,8 @@ pub use envelope::envelope_data;
 pub use fill::{Due, Writer};
 pub use folding::{fold, fold_number, fold_uuid};
 #[cfg(test)]
+pub use follow_up::OwnUser;
+#[cfg(test)]
 pub use host::Host;
 pub use host::send;
 #[cfg(test)]

@@ -156,7 +156,12 @@ impl Rules {
     /// The rules of `config` with no loaders, for a test that plays the origin itself. It needs no runtime.
     #[cfg(test)]
     pub fn without_origins(config: &Config, metrics: &Metrics) -> Self {
-        Self::none().joined(config, &config.redis, Vec::new(), metrics)
+        Self::none().replaced_without_origins(config, metrics)
+    }
+
+    #[cfg(test)]
+    pub fn replaced_without_origins(&self, config: &Config, metrics: &Metrics) -> Self {
+        self.joined(config, &config.redis, Vec::new(), metrics)
     }
 
     /// The rules of `config`. An origin that has not changed keeps its pool, its queue and its breaker. `redis` is

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::chance::{millis, pick};
 use super::checks::Trouble;
+use super::executor::{now, sleep};
 use super::proxy::Proxy;
 use super::scenario::Fault;
 use super::trace::note;
@@ -31,9 +32,9 @@ impl Fleet {
         self.proxies.borrow().clone()
     }
 
-    /// A drain and a migration take time. The other faults only begin here.
+    /// A drain, a migration and a series of reloads take time. The other faults only begin here.
     pub async fn strike(&self, fault: Fault) {
-        let World { scenario, redis, checks, loses_reply } = &*self.world;
+        let World { scenario, redis, checks, loses_reply, .. } = &*self.world;
         let (server, time, troubles) =
             (fastrand::usize(..scenario.servers), millis(10..1000), &checks.troubles);
         note(format_args!("fault: {fault:?}, perhaps of server {server} and for {time:?}"));
@@ -57,6 +58,7 @@ impl Fleet {
             }
             Fault::RestartRedis => {
                 troubles.note(Trouble::Outage, time);
+                checks.old_values.borrow_mut().void_promise();
                 redis.restart(server, time);
             }
             Fault::CloseConnection => redis.close_a_connection(),
@@ -65,6 +67,22 @@ impl Fleet {
                 loses_reply.set(true);
             }
             Fault::ChangeAcl => redis.change_acl(),
+            Fault::Reload => {
+                let end = now() + time;
+                while now() < end {
+                    self.any().reload();
+                    sleep(millis(5..30)).await;
+                }
+            }
+            Fault::Purge => {
+                let (key, checks, sent) = (scenario.random_key(), checks.clone(), now());
+                let stamp = checks.history.borrow_mut().stamp();
+                checks.history.borrow_mut().purge_sent(&key);
+                self.any().purge(key.clone(), move || {
+                    checks.history.borrow_mut().purge_acknowledged(&key, stamp);
+                    checks.old_values.borrow_mut().invalidated(&key, sent, sent);
+                });
+            }
             Fault::MigrateSlot => {
                 let slot = slot_of(scenario.random_key().as_bytes());
                 redis.migrate(slot, |pause| troubles.note(Trouble::Delay, pause)).await;
@@ -75,6 +93,10 @@ impl Fleet {
     /// Starts a new proxy in the place of one, and gives the old one.
     fn replace_one(&self) -> Rc<Proxy> {
         let place = fastrand::usize(..self.world.scenario.proxies);
+        // A value in doubt needs one proxy that has heard of the doubt and stays. The first is taken for that one.
+        if place == 0 || self.world.scenario.lost_wake_ups {
+            self.world.checks.old_values.borrow_mut().void_promise();
+        }
         std::mem::replace(&mut self.proxies.borrow_mut()[place], Proxy::start(&self.world))
     }
 }

@@ -18,7 +18,7 @@ mod world;
 
 use run::run;
 
-/// This takes a few seconds in a debug build.
+/// This takes half a minute in a debug build.
 const USUAL_READS: u64 = 60_000;
 /// A search stops after so many seeds have failed.
 const MOST_FAILURES: usize = 12;
@@ -31,24 +31,25 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 fn the_promises_hold_under_random_faults() {
     if let Some(seed) = setting("SIMULATION_REPLAY") {
-        let (reads, log) = trace::record(|| run(seed));
+        let (tally, log) = trace::record(|| run(seed));
         print!("{log}");
-        assert!(reads.is_some(), "seed {seed} fails at the end of its log");
+        assert!(tally.is_some(), "seed {seed} fails at the end of its log");
         return;
     }
     let wanted = setting("SIMULATION_READS").unwrap_or(USUAL_READS);
     let first = setting("SIMULATION_FIRST_SEED").unwrap_or(0);
-    let (mut seed, mut reads, mut failed) = (first, 0, Vec::new());
+    let (mut seed, mut reads, mut old_values, mut failed) = (first, 0, 0, Vec::new());
     while reads < wanted && failed.len() < MOST_FAILURES {
-        if let Some(count) = run(seed) {
-            reads += count;
+        if let Some(tally) = run(seed) {
+            reads += tally.reads;
+            old_values += tally.old_values;
         } else {
             println!("seed {seed} failed; replay it with: scripts/simulate --replay {seed}");
             failed.push(seed);
         }
         seed += 1;
         if seed % 50 == 0 || reads >= wanted {
-            println!("{reads} reads checked in seeds {first} to {}", seed - 1);
+            println!("{reads} reads and {old_values} old values checked in seeds {first} to {}", seed - 1);
         }
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");

@@ -12,6 +12,8 @@ use crate::upstream::Buffer;
 #[derive(Default)]
 struct Pipe {
     bytes: Buffer,
+    /// How many bytes had been read at the end of each read.
+    cuts: Vec<usize>,
     ended: bool,
     reader_gone: bool,
     /// A write has found no room, so the next read wakes the writer.
@@ -56,6 +58,8 @@ impl Socket {
         };
         let bytes = pipe.bytes.bytes()[..count].to_vec();
         pipe.bytes.consume(count);
+        let total = pipe.cuts.last().unwrap_or(&0) + count;
+        pipe.cuts.push(total);
         if std::mem::take(&mut pipe.was_full) {
             pipe.writer.iter().for_each(Waker::wake_by_ref);
         }
@@ -82,6 +86,17 @@ impl Socket {
         if !unsent.is_empty() {
             unsent.consume(self.write(unsent.bytes()).unwrap_or(unsent.len()));
         }
+    }
+
+    /// How many bytes have been written in all.
+    pub fn written(&self) -> usize {
+        let pipe = self.outgoing.lock();
+        pipe.cuts.last().unwrap_or(&0) + pipe.bytes.len()
+    }
+
+    /// Whether one of the other end's reads ended after so many of those.
+    pub fn was_cut_at(&self, count: usize) -> bool {
+        self.outgoing.lock().cuts.binary_search(&count).is_ok()
     }
 
     /// Tells the other end that no more will come.

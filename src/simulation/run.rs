@@ -1,38 +1,49 @@
 //! One run, from its seed to the checks at its end.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::chance::{millis, pick};
-use super::checks::Checks;
+use super::checks::{Checks, LAG};
 use super::client;
 use super::executor::{self, now, sleep, spawn};
 use super::fleet::Fleet;
-use super::scenario::{LENGTH, Scenario};
+use super::scenario::{Fault, Scenario};
 use super::trace::note;
 use super::world::World;
 
 /// By this time after the last client has left, every deadline has passed and idle connections have been closed.
 const QUIET_AFTER: Duration = Duration::from_secs(30);
+/// By so much, freezes that follow each other can put off the end of an old value.
+const LONGEST_FREEZES: Duration = Duration::from_secs(4);
 
-/// Gives the number of reads that were checked. If a check fails, its message has been printed.
-pub fn run(seed: u64) -> Option<u64> {
-    let checks = Rc::<Checks>::default();
-    catch_unwind(AssertUnwindSafe(|| executor::run(seed, simulate(seed, checks.clone())))).ok()?;
-    Some(checks.history.borrow().reads())
+/// How many reads were checked, and how many old values were in Redis after their invalidation and went in time.
+#[derive(Default, Clone, Copy)]
+pub struct Tally {
+    pub reads: u64,
+    pub old_values: u64,
 }
 
-async fn simulate(seed: u64, checks: Rc<Checks>) {
-    let world = Rc::new(World::new(Scenario::of(seed), checks));
+/// If a check fails, its message has been printed.
+pub fn run(seed: u64) -> Option<Tally> {
+    let tally = Rc::<Cell<Tally>>::default();
+    let result = tally.clone();
+    let main = async move { result.set(simulate(seed).await) };
+    catch_unwind(AssertUnwindSafe(|| executor::run(seed, main))).ok().map(|()| tally.get())
+}
+
+async fn simulate(seed: u64) -> Tally {
+    let checks = Rc::<Checks>::default();
+    let world = Rc::new(World::new(Scenario::of(seed), checks.clone()));
     note(format_args!("{:?}", world.scenario));
     let fleet = Rc::new(Fleet::start(&world));
     for _ in 0..world.scenario.clients {
         spawn(client::run(world.clone(), fleet.clone()));
     }
-    let longest_pause = pick(&[300, 1500]);
-    while !world.scenario.faults.is_empty() && now() < LENGTH {
-        sleep(millis(0..longest_pause)).await;
+    while !world.scenario.faults.is_empty() && now() < world.scenario.length {
+        sleep(millis(0..world.scenario.longest_calm)).await;
         let (fleet, fault) = (fleet.clone(), pick(&world.scenario.faults));
         spawn(async move { fleet.strike(fault).await });
     }
@@ -46,4 +57,11 @@ async fn simulate(seed: u64, checks: Rc<Checks>) {
         assert!(!proxy.has_flights(), "a flight outlives all clients");
         proxy.drain().await;
     }
+    let freezes =
+        world.scenario.faults.iter().any(|fault| matches!(fault, Fault::FreezeProxy | Fault::FreezeRedis));
+    let old_values = checks
+        .old_values
+        .borrow()
+        .check_lives(&checks.contents.borrow(), if freezes { LONGEST_FREEZES } else { LAG });
+    Tally { reads: checks.history.borrow().reads(), old_values }
 }

@@ -13,7 +13,7 @@ use crate::simulation::trace::brief;
 /// For so long a write or a trouble can go on causing fetches, as waiters sit out one holder after another.
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// A lease is taken up to this long before its holder hears of it, and is ended up to this long after a write.
-const LAG: Duration = Duration::from_millis(50);
+pub const LAG: Duration = Duration::from_millis(50);
 
 /// No build is overdue sooner than this.
 const SOONEST_OVERDUE: Duration = Duration::from_millis(250);
@@ -46,8 +46,11 @@ struct Key {
     /// The last fetch that found nothing.
     absent: Stamp,
     has_failed: bool,
-    /// When it got its first builder since it was last stored.
-    build_at: Option<Duration>,
+    /// When it was first missed since it was last stored, and how many builders it has had.
+    builds: Option<(Duration, usize)>,
+    was_read: bool,
+    was_removed: bool,
+    open_purges: u32,
 }
 
 impl Key {
@@ -60,8 +63,10 @@ impl Key {
 pub struct History {
     last_stamp: Stamp,
     keys: HashMap<String, Key>,
-    /// For each version that a client set, when that ran and when it expires.
-    sets: HashMap<Stamp, (Stamp, Duration)>,
+    /// For each version that a client set, when that ran.
+    sets: HashMap<Stamp, Stamp>,
+    /// For each that was fetched, the longest life that the rule of its fetch can give.
+    lives: HashMap<Stamp, Duration>,
     reads: u64,
 }
 
@@ -76,18 +81,56 @@ impl History {
         self.reads
     }
 
-    pub fn floor(&self, key: &str) -> Floor {
-        self.keys.get(key).map(|key| key.floor).unwrap_or_default()
+    /// Gives what has been ruled out for the read.
+    pub fn read_sent(&mut self, key: &str) -> Floor {
+        let key = self.key(key);
+        key.was_read = true;
+        key.floor
     }
 
-    pub fn write_sent(&mut self, key: &str) {
-        self.key(key).open_writes += 1;
+    pub fn write_sent(&mut self, key: &str, removes: bool) {
+        let key = self.key(key);
+        key.open_writes += 1;
+        key.was_removed |= removes;
     }
 
-    pub fn set_ran(&mut self, key: &str, value: &[u8], ttl: Duration) {
-        let (version, ran) = (version(key, value).expect("a SET reaches Redis intact"), self.stamp());
-        self.sets.insert(version, (ran, now() + ttl));
-        self.key(key).build_at = None;
+    pub fn purge_sent(&mut self, key: &str) {
+        self.write_sent(key, true);
+        self.key(key).open_purges += 1;
+    }
+
+    pub fn purge_acknowledged(&mut self, key: &str, sent: Stamp) {
+        self.write_acknowledged(key, sent);
+        self.key(key).open_purges -= 1;
+    }
+
+    /// Notes a new value in Redis, which is a loaded one if a proxy's own user stored it.
+    pub fn stored(&mut self, key: &str, version: Stamp, until: Duration, by_proxy: bool) {
+        if by_proxy {
+            assert!(until <= now() + self.lives[&version], "load {version} of {key} has another rule's TTL");
+        } else {
+            let ran = self.stamp();
+            self.sets.insert(version, ran);
+        }
+        self.key(key).builds = None;
+    }
+
+    pub fn is_set(&self, version: Stamp) -> bool {
+        self.sets.contains_key(&version)
+    }
+
+    /// Checks that a proxy has a reason to remove a value or to shorten its life.
+    pub fn shortened(&mut self, name: &str, version: Stamp, troubles: &Troubles) {
+        let Key { was_read, was_removed, open_purges, absent, .. } = *self.key(name);
+        let may_be_old = match self.sets.get(&version) {
+            Some(&ran) if has_loader(name) => absent > ran,
+            Some(_) => was_read && (was_removed || troubles.since(Trouble::Outage, Duration::ZERO)),
+            None => true,
+        };
+        assert!(
+            may_be_old || open_purges > 0,
+            "a proxy cut short SET {version} of {name}, which cannot be old"
+        );
     }
 
     pub fn write_ended(&mut self, key: &str) {
@@ -97,14 +140,20 @@ impl History {
 
     /// Gives what this write alone rules out.
     pub fn write_acknowledged(&mut self, key: &str, sent: Stamp) -> Floor {
-        let floor = Floor { sent, set_ran: self.sets.get(&sent).map_or(0, |set| set.0) };
+        let floor = Floor { sent, set_ran: self.sets.get(&sent).copied().unwrap_or(0) };
+        self.write_ended(key);
         let key = self.key(key);
         key.floor = key.floor.max(floor);
         floor
     }
 
     /// Checks promise 2, and gives the version of what the fetch finds.
-    pub fn fetch_began(&mut self, name: &str, takes: Duration, troubles: &Troubles) -> Stamp {
+    pub fn fetch_began(
+        &mut self,
+        name: &str,
+        (takes, life): (Duration, Duration),
+        troubles: &Troubles,
+    ) -> Stamp {
         let key = self.key(name);
         if let Some((began, ended)) = key.fetch.replace((now(), now() + takes)) {
             let since = began.saturating_sub(AFTERMATH);
@@ -114,7 +163,9 @@ impl History {
                 "{name} was fetched at {began:?} and now again"
             );
         }
-        self.stamp()
+        let version = self.stamp();
+        self.lives.insert(version, life);
+        version
     }
 
     pub fn fetch_finds_nothing(&mut self, key: &str, fetch: Stamp) {
@@ -129,26 +180,25 @@ impl History {
         self.keys.get(key).is_some_and(|key| key.has_failed)
     }
 
-    /// Checks that a key has one builder until that is overdue.
-    pub fn build_began(&mut self, name: &str, troubles: &Troubles) {
+    pub fn missed(&mut self, key: &str) {
+        self.key(key).builds.get_or_insert((now(), 0));
+    }
+
+    /// Checks that a key has at most so many builders until the first is overdue.
+    pub fn build_began(&mut self, name: &str, most: usize, troubles: &Troubles) {
         let key = self.key(name);
-        let Some(began) = key.build_at else { return key.build_at = Some(now()) };
+        let (began, count) =
+            *key.builds.insert(key.builds.map_or((now(), 1), |(began, count)| (began, count + 1)));
         let since = began.saturating_sub(LAG);
         let excused = key.is_written_since(since) || troubles.since(Trouble::Delay, since);
         assert!(
-            excused || now() + LAG >= began + SOONEST_OVERDUE,
-            "{name} got a builder at {began:?} and now again"
+            count <= most || excused || now() + LAG >= began + SOONEST_OVERDUE,
+            "{name} has got {count} builders since {began:?}"
         );
     }
 
-    /// Checks promise 3 for a read that was sent at this time, and gives the version that it got.
-    pub fn read(
-        &mut self,
-        key: &str,
-        value: Option<&[u8]>,
-        floor: Floor,
-        sent_at: Duration,
-    ) -> Option<Stamp> {
+    /// Checks promise 3 for a read, and gives the version that it got.
+    pub fn read(&mut self, key: &str, value: Option<&[u8]>, floor: Floor) -> Option<Stamp> {
         self.reads += 1;
         let Some(value) = value else {
             let found_absent = !has_loader(key) || self.key(key).absent > floor.sent;
@@ -159,9 +209,8 @@ impl History {
             version(key, value).unwrap_or_else(|| panic!("a read of {key} got {}", brief(&[value])));
         match self.sets.get(&version) {
             None => assert!(version > floor.sent, "{key} had load {version} after write {}", floor.sent),
-            Some(&(ran, expires)) => {
+            Some(&ran) => {
                 assert!(ran > floor.sent && ran >= floor.set_ran, "{key} had SET {version} after {floor:?}");
-                assert!(sent_at <= expires + LAG, "{key} had SET {version}, which expired at {expires:?}");
             }
         }
         Some(version)

@@ -23,23 +23,27 @@ pub struct Writes(HashMap<Vec<u8>, Alike>);
 
 impl Writes {
     pub fn sent(&mut self, args: &[Vec<u8>]) {
-        self.alike(args).may_run += 1;
+        self.alike(args).into_iter().for_each(|alike| alike.may_run += 1);
     }
 
-    pub fn ran(&mut self, args: &[Vec<u8>], reply: Vec<u8>) {
-        let alike = self.alike(args);
+    /// Takes any command that Redis has run for a client.
+    pub fn ran(&mut self, args: &[Vec<u8>], reply: impl FnOnce() -> Vec<u8>) {
+        let Some(alike) = self.alike(args) else { return };
         alike.ran += 1;
         assert!(
             alike.ran <= alike.may_run,
             "{}ran twice, or after its client was told that it had not",
             brief(args)
         );
-        alike.replies.push_back(reply);
+        alike.replies.push_back(reply());
     }
 
     pub fn acknowledged(&mut self, args: &[Vec<u8>], reply: &[u8]) {
-        let given = self.alike(args).replies.pop_front();
-        let given = given.unwrap_or_else(|| panic!("{}was acknowledged but has not run", brief(args)));
+        let Some(alike) = self.alike(args) else { return };
+        let given = alike
+            .replies
+            .pop_front()
+            .unwrap_or_else(|| panic!("{}was acknowledged but has not run", brief(args)));
         let fits = if args[0] == b"DEL" { reply.starts_with(b":") } else { given == reply };
         assert!(
             fits,
@@ -51,13 +55,16 @@ impl Writes {
 
     /// Notes that the client has every reason to believe that a write did not run, and never will.
     pub fn withdraw(&mut self, args: &[Vec<u8>]) {
-        let alike = self.alike(args);
+        let Some(alike) = self.alike(args) else { return };
         alike.may_run -= 1;
         assert!(alike.ran <= alike.may_run, "{}ran, but its client never got the reply", brief(args));
     }
 
-    fn alike(&mut self, args: &[Vec<u8>]) -> &mut Alike {
-        let starts: Vec<_> = args.iter().map(|arg| &arg[..arg.len().min(TELLING_BYTES)]).collect();
-        self.0.entry(starts.join(&b' ')).or_default()
+    /// A flush, which runs on every server, and a change of TTL are not followed.
+    fn alike(&mut self, args: &[Vec<u8>]) -> Option<&mut Alike> {
+        matches!(&args[0][..], b"SET" | b"HSET" | b"DEL" | b"INCR" | b"RPUSH" | b"BLPOP").then(|| {
+            let starts: Vec<_> = args.iter().map(|arg| &arg[..arg.len().min(TELLING_BYTES)]).collect();
+            self.0.entry(starts.join(&b' ')).or_default()
+        })
     }
 }

@@ -1,13 +1,12 @@
-//! A client's connection and the threads that use it. A thread sends a pipeline, takes all its replies, builds and
-//! stores the client-filled keys that it found missing, and pauses.
+//! A client's connection, on which its threads send their requests.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::judge::Judge;
 use super::request::Request;
+use super::thread::Thread;
 use super::workload::Workload;
 use crate::resp::frame;
 use crate::simulation::chance::{latency, millis, one_in};
@@ -16,7 +15,6 @@ use crate::simulation::executor::{self, now, park, sleep};
 use crate::simulation::fleet::Fleet;
 use crate::simulation::network::Socket;
 use crate::simulation::proxy::Proxy;
-use crate::simulation::scenario::LENGTH;
 use crate::simulation::trace::{brief, note};
 use crate::simulation::world::World;
 use crate::upstream::Buffer;
@@ -26,24 +24,18 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Uses one connection after another until the run's time is up.
 pub async fn run(world: Rc<World>, fleet: Rc<Fleet>) {
-    while now() < LENGTH {
+    while now() < world.scenario.length {
         Connection::open(world.clone(), fleet.any()).serve().await;
         sleep(millis(1..100)).await;
     }
-}
-
-#[derive(Default)]
-struct Thread {
-    unanswered: usize,
-    /// When it sends again, once it has all its replies.
-    ready_at: Duration,
-    to_build: Vec<String>,
 }
 
 struct Sent {
     request: Request,
     thread: usize,
     at: Duration,
+    /// Where it begins among the bytes sent, unless it is the first of its pipeline.
+    offset: Option<usize>,
 }
 
 struct Connection {
@@ -83,10 +75,11 @@ impl Connection {
 
     async fn serve(mut self) {
         self.socket.register(executor::waker());
-        self.send(0, self.workload.handshake());
+        self.workload.handshake();
+        self.send(0);
         loop {
             for thread in 0..self.threads.len() {
-                if self.ready_at(thread).is_some_and(|time| time <= now()) {
+                while self.threads[thread].ready_at(&self.world).is_some_and(|time| time <= now()) {
                     if self.world.scenario.careless_clients && one_in(100) {
                         return self.leave().await;
                     }
@@ -108,7 +101,7 @@ impl Connection {
                 );
                 if reads { self.waits_since + PATIENCE } else { self.waits_since }
             });
-            let threads = (0..self.threads.len()).filter_map(|thread| self.ready_at(thread));
+            let threads = self.threads.iter().filter_map(|thread| thread.ready_at(&self.world));
             let Some(next) = threads.chain(deadline).min() else { return };
             if !(reads && self.socket.is_readable()) {
                 park(Some(next)).await;
@@ -117,41 +110,35 @@ impl Connection {
         }
     }
 
-    /// When a thread sends next. It is `None` while it awaits replies, and when it is done.
-    fn ready_at(&self, thread: usize) -> Option<Duration> {
-        let Thread { unanswered, ready_at, to_build } = &self.threads[thread];
-        (*unanswered == 0 && (*ready_at < LENGTH || !to_build.is_empty())).then_some(*ready_at)
-    }
-
     fn act(&mut self, thread: usize) {
-        let (built, scenario) = (mem::take(&mut self.threads[thread].to_build), &self.world.scenario);
-        let (careless, large) = (scenario.careless_clients, scenario.large_values);
-        if !(built.is_empty() || (careless && one_in(10))) {
-            // A build may use Redis too. Its replies come before anything is stored.
-            if one_in(4) {
-                self.threads[thread].to_build = built;
-                return self.send(thread, vec![Request::known(&["PING"], "+PONG")]);
-            }
-            return self.send(thread, self.workload.stores(&built));
+        if self.threads[thread].build(&mut self.workload, &self.world) {
+            return self.send(thread);
         }
+        let (careless, large) = (self.world.scenario.careless_clients, self.world.scenario.large_values);
         let stops_reading = careless && one_in(if large { 15 } else { 50 });
-        let floods = stops_reading && large && one_in(2);
-        self.send(thread, if floods { self.workload.flood() } else { self.workload.pipeline() });
+        if stops_reading && large && one_in(2) {
+            self.workload.flood()
+        } else {
+            self.workload.pipeline()
+        }
+        self.send(thread);
         if stops_reading {
             self.waits_since = now() + millis(10..1500);
         }
     }
 
-    fn send(&mut self, thread: usize, requests: Vec<Request>) {
+    /// Sends the requests that have been made up, as one pipeline.
+    fn send(&mut self, thread: usize) {
         if self.sent.is_empty() {
             self.waits_since = now();
         }
-        self.threads[thread].unanswered += requests.len();
-        for request in requests {
+        for (number, request) in self.workload.take().into_iter().enumerate() {
             note(format_args!("client {}.{thread} sends {}", self.name, brief(&request.args())));
+            let offset = (number > 0).then(|| self.socket.written() + self.output.len());
             self.output.push(&request.encoded());
             self.judge.note_sent(&request);
-            self.sent.push_back(Sent { request, thread, at: now() });
+            self.threads[thread].note_sent();
+            self.sent.push_back(Sent { request, thread, at: now(), offset });
         }
     }
 
@@ -166,14 +153,19 @@ impl Connection {
         let mut used = 0;
         for reply in frame::split(self.input.bytes()) {
             used += reply.len();
-            let Sent { request, thread, at } = self.sent.pop_front().expect("no reply comes unasked");
-            note(format_args!("client {}.{thread} gets {}", self.name, brief(&[reply])));
-            let thread = &mut self.threads[thread];
-            thread.to_build.extend(self.judge.reply(&request, at, reply));
-            thread.to_build.sort();
-            thread.to_build.dedup();
-            thread.unanswered -= 1;
-            thread.ready_at = now() + millis(0..50);
+            if reply.starts_with(b">") {
+                continue;
+            }
+            let sent = self.sent.pop_front().expect("no reply comes unasked");
+            note(format_args!("client {}.{} gets {}", self.name, sent.thread, brief(&[reply])));
+            // To a proxy, a pipeline that the network cuts exactly between two requests is two.
+            let continues = |sent: &&Sent| sent.offset.is_some_and(|offset| !self.socket.was_cut_at(offset));
+            if !continues(&&sent) {
+                self.judge.begin_pipeline();
+            }
+            let rest = self.sent.iter().take_while(continues).map(|sent| &sent.request);
+            let missing = self.judge.reply((&sent.request, sent.at), reply, rest);
+            self.threads[sent.thread].note_reply(missing, &self.world);
         }
         self.input.consume(used);
         true
@@ -181,7 +173,12 @@ impl Connection {
 
     /// Goes away in the middle of its requests.
     async fn leave(mut self) {
-        self.send(0, if one_in(2) { self.workload.last_words() } else { self.workload.pipeline() });
+        if one_in(2) {
+            self.workload.last_words()
+        } else {
+            self.workload.pipeline()
+        }
+        self.send(0);
         let deadline = now() + millis(0..300);
         while now() < deadline {
             self.socket.flush(&mut self.output);

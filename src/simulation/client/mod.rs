@@ -3,6 +3,7 @@
 mod connection;
 mod judge;
 mod request;
+mod thread;
 mod workload;
 
 pub use connection::run;

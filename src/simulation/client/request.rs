@@ -1,17 +1,17 @@
 //! A client's requests, each with what its reply is judged by.
 
+use std::time::Duration;
+
 use crate::resp::encode;
 use crate::simulation::checks::{Floor, Stamp};
 
 pub struct Write {
     pub args: Vec<Vec<u8>>,
+    /// The keys whose values it stores or removes, of those that clients read.
+    pub keys: Vec<String>,
     pub sent: Stamp,
-}
-
-impl Write {
-    pub fn key(&self) -> &str {
-        str::from_utf8(&self.args[1]).unwrap()
-    }
+    /// For an invalidation, how long after it is sent its transaction commits.
+    pub commits_after: Option<Duration>,
 }
 
 pub enum Request {
@@ -20,9 +20,9 @@ pub enum Request {
         args: Vec<Vec<u8>>,
         reply: Vec<u8>,
     },
-    /// GET or MGET, with what had been ruled out for each key when it was sent.
+    /// With what had been ruled out for each key when it was sent.
     Read {
-        command: &'static str,
+        args: Vec<Vec<u8>>,
         keys: Vec<(String, Floor)>,
         sent: Stamp,
     },
@@ -31,18 +31,19 @@ pub enum Request {
     Exec(Vec<Write>),
 }
 
+pub fn words(args: &[&str]) -> Vec<Vec<u8>> {
+    args.iter().map(|arg| arg.as_bytes().into()).collect()
+}
+
 impl Request {
     pub fn known(args: &[&str], reply: &str) -> Self {
-        Self::Known { args: args.iter().map(|arg| arg.as_bytes().into()).collect(), reply: reply.into() }
+        Self::Known { args: words(args), reply: reply.into() }
     }
 
     pub fn args(&self) -> Vec<&[u8]> {
         match self {
-            Self::Known { args, .. } | Self::Write(Write { args, .. }) => {
+            Self::Known { args, .. } | Self::Read { args, .. } | Self::Write(Write { args, .. }) => {
                 args.iter().map(Vec::as_slice).collect()
-            }
-            Self::Read { command, keys, .. } => {
-                [command.as_bytes()].into_iter().chain(keys.iter().map(|key| key.0.as_bytes())).collect()
             }
             Self::Exec(_) => vec![b"EXEC"],
         }
@@ -52,10 +53,6 @@ impl Request {
         let mut bytes = Vec::new();
         encode::command(&mut bytes, &self.args());
         bytes
-    }
-
-    pub fn reads(&self, key: &str) -> bool {
-        matches!(self, Self::Read { keys, .. } if keys.iter().any(|read| read.0 == key))
     }
 
     pub fn writes(&self) -> &[Write] {

@@ -60,7 +60,7 @@ impl Control {
             if !redis.answers(server).await {
                 return Err(DialError::new(&address, "connection refused").into());
             }
-            let reply = redis.refusal(server, &keys, asking).unwrap_or_else(|| redis.run(args));
+            let reply = redis.refusal(server, &keys, asking).unwrap_or_else(|| redis.run(server, args, true));
             let shown = [reply.encoded(false)];
             note(format_args!("server {server} for a proxy: {}-> {}", brief(args), brief(&shown)));
             sleep(latency()).await;
@@ -86,6 +86,6 @@ fn to_value(reply: Reply) -> Value {
         Reply::Integer(number) => Value::Int(number),
         Reply::Bulk(bytes) => Value::BulkString(bytes.into()),
         Reply::Array(items) => Value::Array(items.into_iter().map(to_value).collect()),
-        Reply::Status(_) | Reply::Error(_) | Reply::Hello => Value::Okay,
+        Reply::Status(_) | Reply::Error(_) | Reply::Hash(_) | Reply::Hello => Value::Okay,
     }
 }

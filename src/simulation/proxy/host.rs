@@ -71,11 +71,11 @@ impl cache::Host for Host {
 
     fn fetch(
         &self,
-        _: Arc<Rule>,
+        rule: Arc<Rule>,
         key: Bytes,
         _: Urgency,
     ) -> BoxFuture<'static, Result<Option<Bytes>, LoadError>> {
-        self.ask(async move |world, _| world.fetch(str::from_utf8(&key).unwrap()).await)
+        self.ask(async move |world, _| world.fetch(str::from_utf8(&key).unwrap(), rule.policy().ttl).await)
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {

@@ -10,12 +10,13 @@ use super::host::start_cache;
 use super::mailbox::{Mailbox, Message};
 use super::tasks::Tasks;
 use super::worker::Worker;
-use crate::cache::{Jobs, Rules};
+use crate::cache::{Jobs, OwnUser, Rules};
 use crate::near::Near;
 use crate::session::{TICK, View};
+use crate::simulation::chance::one_in;
 use crate::simulation::executor::{Process, now, sleep};
 use crate::simulation::network::Socket;
-use crate::simulation::scenario::CONFIG;
+use crate::simulation::scenario::config;
 use crate::simulation::world::World;
 use crate::telemetry::Metrics;
 
@@ -27,6 +28,7 @@ pub struct Proxy {
     process: Process,
     mailbox: Arc<Mailbox>,
     jobs: Arc<Jobs>,
+    metrics: Arc<Metrics>,
     socket_capacity: usize,
     listens: Cell<bool>,
     worker_ended: Rc<Cell<bool>>,
@@ -37,22 +39,22 @@ impl Proxy {
         let (process, mailbox, metrics) = (Process::new(), Arc::<Mailbox>::default(), Metrics::new());
         let control = Control::new(world.clone(), mailbox.clone());
         let (jobs, redis) = (start_cache(world, &control, process), world.redis.clone());
-        jobs.set_rules(Arc::new(Rules::without_origins(&CONFIG, &metrics)));
+        jobs.set_rules(Arc::new(Rules::without_origins(config(false), &metrics)));
         let view = View {
             map: control.map(),
             rules: jobs.rules(),
             pools: Arc::default(),
             near: Arc::new(Near::new(0, metrics.clone())),
-            metrics,
+            metrics: metrics.clone(),
             node_at: Box::new(move |address| redis.node(redis.server_at(address))),
-            limits: CONFIG.server.limits,
-            key_prefix: CONFIG.redis.key_prefix.clone(),
+            limits: config(false).server.limits,
+            key_prefix: config(false).redis.key_prefix.clone(),
             share_connections: world.scenario.share_connections,
             tls: false,
         };
         let tasks = Tasks::new(world.clone(), control.clone(), jobs.clone(), mailbox.clone());
         let (worker, worker_ended) =
-            (Worker::new(view, control, mailbox.clone(), tasks), Rc::new(Cell::new(false)));
+            (Worker::new(view, jobs.clone(), control, mailbox.clone(), tasks), Rc::new(Cell::new(false)));
         let (ended, ticked) = (worker_ended.clone(), mailbox.clone());
         process.spawn(async move {
             worker.run().await;
@@ -65,7 +67,15 @@ impl Proxy {
             }
         });
         let socket_capacity = world.scenario.socket_capacity;
-        Rc::new(Self { process, mailbox, jobs, socket_capacity, listens: Cell::new(true), worker_ended })
+        Rc::new(Self {
+            process,
+            mailbox,
+            jobs,
+            metrics,
+            socket_capacity,
+            listens: Cell::new(true),
+            worker_ended,
+        })
     }
 
     pub fn listens(&self) -> bool {
@@ -80,6 +90,25 @@ impl Proxy {
 
     pub fn freeze(&self, time: Duration) {
         self.process.freeze(time);
+    }
+
+    /// Takes one of the two configurations.
+    pub fn reload(&self) {
+        self.jobs.set_rules(Arc::new(
+            self.jobs.rules().replaced_without_origins(config(one_in(2)), &self.metrics),
+        ));
+        self.mailbox.send(Message::Refresh);
+    }
+
+    /// Invalidates a key as `purge` or a change log would, and calls `done` if that succeeds.
+    pub fn purge(&self, key: String, done: impl FnOnce() + 'static) {
+        let jobs = self.jobs.clone();
+        self.process.spawn(async move {
+            let Some(rule) = jobs.rules().find(0, key.as_bytes()).cloned() else { return };
+            if OwnUser::new(jobs.driver()).invalidate(&[(rule, key.into())]).await.is_ok() {
+                done()
+            }
+        });
     }
 
     pub fn kill(&self) {

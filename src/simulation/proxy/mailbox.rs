@@ -20,7 +20,7 @@ pub enum Message {
     /// The socket and the answers to the login's questions, unless Redis is down.
     Dialled(ConnectionId, Option<(Socket, Vec<Vec<u8>>)>),
     Event(ClientId, Event),
-    /// The map may have changed.
+    /// The map or the rules may have changed.
     Refresh,
     Tick,
     Drain,

@@ -28,11 +28,13 @@ impl Waits {
 
     pub fn note_job(&mut self, job: &Job) {
         match job {
-            // A reader without a place has had its nil already.
-            Job::Read(rule, key, reader) if rule.is_client_filled() && reader.id.place != u64::MAX => {
+            Job::Read(rule, key, reader) if rule.is_client_filled() => {
                 let key = String::from_utf8(key.to_vec()).unwrap();
                 note(format_args!("{:?} misses {key}, with patience {:?}", reader.id, reader.patience));
-                self.readers.insert(reader.id, (key, now()));
+                self.world.checks.history.borrow_mut().missed(&key);
+                self.world.seemed_shared.update(|seemed| seemed || reader.shares_connection);
+                // A reader without a place has had its nil already.
+                self.readers.extend((reader.id.place != u64::MAX).then_some((reader.id, (key, now()))));
             }
             Job::Urge(.., id, Patience::Gone) => drop(self.readers.remove(id)),
             _ => {}
@@ -47,15 +49,18 @@ impl Waits {
         };
         note(format_args!("{id:?} of {key} is told {answer:?}"));
         let (World { scenario, checks, .. }, waited) = (&*self.world, now() - since);
-        if *answer == Answer::Build {
-            checks.history.borrow_mut().build_began(&key, &checks.troubles);
+        if *answer == Answer::Build && !scenario.counts_builds {
+            checks.history.borrow_mut().build_began(&key, 1, &checks.troubles);
+        } else if *answer == Answer::Written && scenario.most_threads == 1 && !scenario.pools {
+            // Where threads share connections, a proxy cannot tell an old build's write from a new one's.
+            checks.old_values.borrow().check_wake(&key, since, &checks.contents.borrow());
         }
         if !checks.troubles.since(Trouble::Delay, since.saturating_sub(FILL_TIMEOUT)) {
             assert!(waited <= FILL_TIMEOUT + LATENESS, "a reader of {key} waited for {waited:?}");
-            // Careful clients store what they find missing in a fraction of this time, unless their builder is held up, as
-            // it can be by the other threads of its connection.
             assert!(
-                scenario.careless_clients || scenario.most_threads > 1 || waited < FILL_TIMEOUT * 3 / 4,
+                !scenario.has_prompt_builders()
+                    || self.world.seemed_shared.get()
+                    || waited < FILL_TIMEOUT * 3 / 4,
                 "readers waited for each other, one of them for {key}"
             );
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::control::Control;
 use super::mailbox::{Mailbox, Message, Token};
 use super::tasks::Tasks;
-use crate::cache::Rules;
+use crate::cache::Jobs;
 use crate::session::{Action, Allowance, ClientId, ConnectionId, InputEnd, Loss, Now, Peer, Sessions, View};
 use crate::simulation::chance::{latency, one_in};
 use crate::simulation::executor::{self, epoch_millis, instant, park, sleep};
@@ -23,7 +23,7 @@ const MOST_HELD_FOR_CLIENT: usize =
 
 pub struct Worker {
     sessions: Sessions,
-    rules: Arc<Rules>,
+    jobs: Arc<Jobs>,
     clients: BTreeMap<ClientId, Socket>,
     /// A connection has no socket while it is being dialled.
     connections: BTreeMap<ConnectionId, Option<Socket>>,
@@ -37,13 +37,19 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(view: View, control: Rc<Control>, mailbox: Arc<Mailbox>, tasks: Tasks) -> Self {
-        let (rules, mut sessions) = (view.rules.clone(), Sessions::new(view, fastrand::u64(..), now()));
+    pub fn new(
+        view: View,
+        jobs: Arc<Jobs>,
+        control: Rc<Control>,
+        mailbox: Arc<Mailbox>,
+        tasks: Tasks,
+    ) -> Self {
+        let mut sessions = Sessions::new(view, fastrand::u64(..), now());
         if one_in(3) {
             sessions.keep_no_old_values();
         }
         Self {
-            rules,
+            jobs,
             sessions,
             clients: BTreeMap::new(),
             connections: BTreeMap::new(),
@@ -121,7 +127,7 @@ impl Worker {
                 self.tasks.waits.note_event(&event);
                 self.sessions.handle(id, event);
             }
-            Message::Refresh => self.sessions.update(self.control.map(), self.rules.clone()),
+            Message::Refresh => self.sessions.update(self.control.map(), self.jobs.rules()),
             Message::Tick => self.sessions.tick(),
             Message::Drain => {
                 self.draining = true;

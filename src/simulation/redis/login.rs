@@ -2,14 +2,13 @@
 
 use std::mem;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::keyspace::keys_of;
 use super::reply::Reply;
 use super::servers::Redis;
-use crate::resp::integer;
 use crate::simulation::checks::Checks;
-use crate::simulation::scenario::CONFIG;
+use crate::simulation::scenario::config;
+use crate::simulation::trace::brief;
 
 /// This user may not touch the proxy's side keys.
 pub const RESTRICTED_USER: &str = "restricted";
@@ -27,6 +26,9 @@ pub struct Login {
     restricted: bool,
     resp3: bool,
     asking: bool,
+    /// Keys are tracked only on request, and the last command was such a request.
+    tracks: bool,
+    caching: bool,
     transaction: Option<Transaction>,
     /// It has no client's name and has carried no write, so it is one on which clients share reads.
     only_shares_reads: bool,
@@ -34,8 +36,19 @@ pub struct Login {
 
 impl Login {
     pub fn new(redis: Rc<Redis>, checks: Rc<Checks>, server: usize) -> Self {
-        let (restricted, resp3, asking, transaction) = (false, false, false, None);
-        Self { redis, checks, server, restricted, resp3, asking, transaction, only_shares_reads: true }
+        let (restricted, resp3, asking, tracks, caching, transaction) = Default::default();
+        Self {
+            redis,
+            checks,
+            server,
+            restricted,
+            resp3,
+            asking,
+            tracks,
+            caching,
+            transaction,
+            only_shares_reads: true,
+        }
     }
 
     pub fn encode(&self, reply: &Reply) -> Vec<u8> {
@@ -49,6 +62,14 @@ impl Login {
     /// Runs a command. A BLPOP that gives nil may be run again.
     pub fn run(&mut self, args: &[Vec<u8>]) -> Reply {
         self.only_shares_reads &= !matches!(&args[0][..], b"CLIENT" | b"MULTI");
+        self.tracks |= args[0] == b"CLIENT" && args.iter().any(|arg| arg == b"OPTIN");
+        let reads = matches!(&args[0][..], b"GET" | b"MGET" | b"HGET" | b"HMGET" | b"HGETALL" | b"LRANGE");
+        assert!(
+            !(reads && self.tracks) || self.caching,
+            "{}is not tracked, as its client asked",
+            brief(args)
+        );
+        self.caching = args[0] == b"CLIENT" && (self.caching || args[1].eq_ignore_ascii_case(b"CACHING"));
         let reply = match &args[0][..] {
             b"AUTH" => {
                 self.restricted = args[1] == RESTRICTED_USER.as_bytes();
@@ -101,19 +122,14 @@ impl Login {
 
     /// Runs a command, and tells the checks if it is a client's write.
     fn execute(&self, args: &[Vec<u8>]) -> Reply {
-        let reply = self.redis.run(args);
-        let writes = matches!(&args[0][..], b"SET" | b"DEL" | b"INCR" | b"RPUSH" | b"BLPOP");
-        if writes && reply != Reply::Nil && !is_side_key(&args[1]) {
-            self.checks.writes.borrow_mut().ran(args, self.encode(&reply));
-            if let [_, key, value, _, millis] = args {
-                let ttl = Duration::from_millis(integer(millis).unwrap() as u64);
-                self.checks.history.borrow_mut().set_ran(str::from_utf8(key).unwrap(), value, ttl);
-            }
+        let reply = self.redis.run(self.server, args, false);
+        if reply != Reply::Nil && !keys_of(args).iter().any(|key| is_side_key(key)) {
+            self.checks.writes.borrow_mut().ran(args, || self.encode(&reply));
         }
         reply
     }
 }
 
 fn is_side_key(key: &[u8]) -> bool {
-    key.starts_with(CONFIG.redis.key_prefix.as_bytes())
+    key.starts_with(config(false).redis.key_prefix.as_bytes())
 }

@@ -12,6 +12,8 @@ pub enum Reply {
     Integer(i64),
     Bulk(Bytes),
     Array(Vec<Reply>),
+    /// All of a hash, which has one field if it exists.
+    Hash(Option<Bytes>),
     /// The answer to `HELLO 3`.
     Hello,
 }
@@ -35,6 +37,14 @@ impl Reply {
             Self::Array(items) => {
                 encode::header(out, b'*', items.len());
                 items.iter().for_each(|item| item.encode(out, resp3));
+            }
+            Self::Hash(value) => {
+                let (kind, length) = if resp3 { (b'%', 1) } else { (b'*', 2) };
+                encode::header(out, kind, length * value.iter().len());
+                value
+                    .iter()
+                    .flat_map(|value| [b"field", &value[..]])
+                    .for_each(|word| encode::bulk(out, word));
             }
             Self::Hello => out.extend_from_slice(b"%1\r\n$5\r\nproto\r\n:3\r\n"),
         }

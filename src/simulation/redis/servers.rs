@@ -14,7 +14,9 @@ use super::scripts::Scripts;
 use super::slots::Slots;
 use crate::config::Address;
 use crate::simulation::chance::{millis, pick};
+use crate::simulation::checks::Checks;
 use crate::simulation::executor::{self, Process, now, sleep};
+use crate::simulation::scenario::holds_versions;
 use crate::topology::Map;
 use crate::upstream::Node;
 
@@ -38,6 +40,7 @@ impl Closer {
 
 pub struct Redis {
     servers: Vec<Server>,
+    checks: Rc<Checks>,
     data: RefCell<Keyspace>,
     scripts: RefCell<Scripts>,
     slots: RefCell<Slots>,
@@ -50,7 +53,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    pub fn new(count: usize) -> Self {
+    pub fn new(count: usize, checks: Rc<Checks>) -> Self {
         let server = |port| Server {
             node: Node::for_test(port),
             process: Process::new(),
@@ -60,6 +63,7 @@ impl Redis {
         Self {
             map: RefCell::new(Arc::new(map(&servers, &slots))),
             servers,
+            checks,
             data: RefCell::default(),
             scripts: RefCell::new(Scripts::new().unwrap()),
             slots: RefCell::new(slots),
@@ -94,21 +98,30 @@ impl Redis {
 
     /// The redirect or other error by which a server of a Cluster turns away a command on these keys.
     pub fn refusal(&self, server: usize, keys: &[&[u8]], asking: bool) -> Option<Reply> {
-        self.slots.borrow_mut().refusal(server, keys, asking, &mut self.data.borrow_mut())
+        self.slots.borrow_mut().refusal(server, keys, asking, &self.data.borrow())
     }
 
-    /// Runs a command that has not been turned away.
-    pub fn run(&self, args: &[Vec<u8>]) -> Reply {
+    /// Runs a command that has not been turned away, from a client or from a proxy's own user.
+    pub fn run(&self, server: usize, args: &[Vec<u8>], by_proxy: bool) -> Reply {
         let mut data = self.data.borrow_mut();
         if args[0] == b"RPUSH" {
             self.blocked.take().into_iter().for_each(Waker::wake);
         }
         let reply = match &args[0][..] {
             b"EVAL" => self.scripts.borrow_mut().run(args, &mut data).expect("the script runs"),
+            b"FLUSHALL" => {
+                data.flush(|key| self.slots.borrow().holder(key) == server);
+                Reply::OK
+            }
             _ => data.run(args),
         };
-        for message in data.take_messages() {
+        for message in std::mem::take(&mut data.messages) {
             self.subscribers.borrow_mut().retain(|subscriber| subscriber.send(message.clone()).is_ok());
+        }
+        for key in std::mem::take(&mut data.written) {
+            if let Some(name) = str::from_utf8(&key).ok().filter(|name| holds_versions(name)) {
+                self.checks.note_content(name, data.value(&key), by_proxy);
+            }
         }
         reply
     }
@@ -158,7 +171,7 @@ impl Redis {
         self.process(server).kill();
         self.servers[server].down_until.set(now() + takes);
         if self.servers.len() == 1 {
-            self.data.take();
+            self.run(server, &[b"FLUSHALL".into()], false);
         }
     }
 

@@ -31,14 +31,15 @@ impl Slots {
         self.moved.get(&slot).copied().unwrap_or(usize::from(slot) % self.servers)
     }
 
+    /// The server that a key is on, or would be put on.
+    pub fn holder(&self, key: &[u8]) -> usize {
+        let slot = slot_of(key);
+        let has_left = |it: &&Migration| it.slot == slot && it.left.iter().all(|left| left != key);
+        self.migration.as_ref().filter(has_left).map_or(self.owner(slot), |migration| migration.target)
+    }
+
     /// The error with which `server` turns away a command on these keys, if it does. A server's port is its index.
-    pub fn refusal(
-        &mut self,
-        server: usize,
-        keys: &[&[u8]],
-        asking: bool,
-        data: &mut Keyspace,
-    ) -> Option<Reply> {
+    pub fn refusal(&mut self, server: usize, keys: &[&[u8]], asking: bool, data: &Keyspace) -> Option<Reply> {
         let slot = slot_of(keys.first().filter(|_| self.servers > 1)?);
         assert!(keys.iter().all(|key| slot_of(key) == slot), "a command spans slots");
         let owner = self.owner(slot);

@@ -1,0 +1,125 @@
+//! Checks that an old value never stays, and that no reader who came after an invalidation is woken with one.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::contents::{Contents, Span};
+use super::history::Stamp;
+use crate::simulation::executor::now;
+
+/// An old value is gone so long after the invalidation's acknowledgement, or so long after it was stored if that is later.
+const GONE_AFTER_INVALIDATION: Duration = Duration::from_secs(2);
+const GONE_AFTER_STORE: Duration = Duration::from_secs(1);
+/// The promise is for fills that come within 10 s of their miss. This leaves time for the round trips.
+const LONGEST_BUILD: Duration = Duration::from_millis(9800);
+
+/// How a value that was loaded, or that answers a miss, was made.
+#[derive(Debug, Clone, Copy)]
+pub struct Making {
+    /// When the read that missed was sent, and when the database was read.
+    pub asked: Duration,
+    pub read: Duration,
+}
+
+/// A delete, a flush or a purge that has been acknowledged.
+#[derive(Debug)]
+struct Invalidation {
+    sent: Duration,
+    acknowledged: Duration,
+    /// When the change that it stands for shows in the database. What was read before that is old.
+    commit: Duration,
+}
+
+#[derive(Default)]
+pub struct OldValues {
+    makings: HashMap<Stamp, Making>,
+    invalidations: HashMap<String, Vec<Invalidation>>,
+    /// When each delete or flush of a key was sent, and whether it was a flush.
+    removals: HashMap<String, Vec<(Duration, bool)>>,
+    /// When something first happened that the promise does not cover.
+    void_from: Option<Duration>,
+}
+
+impl OldValues {
+    pub fn made(&mut self, version: Stamp, making: Making) {
+        self.makings.insert(version, making);
+    }
+
+    /// Notes an acknowledgement.
+    pub fn invalidated(&mut self, key: &str, sent: Duration, commit: Duration) {
+        self.invalidations.entry(key.into()).or_default().push(Invalidation {
+            sent,
+            acknowledged: now(),
+            commit,
+        });
+    }
+
+    pub fn removal_sent(&mut self, key: &str, flushes: bool) {
+        self.removals.entry(key.into()).or_default().push((now(), flushes));
+    }
+
+    pub fn void_promise(&mut self) {
+        self.void_from.get_or_insert(now());
+    }
+
+    /// Checks a reader that has waited since this time and is now told to read again.
+    pub fn check_wake(&self, key: &str, since: Duration, contents: &Contents) {
+        // A write that answers no miss is taken for a builder's, whose own write is then taken for a later one's.
+        let is_told_apart = |made: Making| {
+            contents
+                .since(key, made.asked)
+                .filter_map(|span| span.version)
+                .all(|it| self.makings.contains_key(&it))
+        };
+        let is_old = |span: &Span| {
+            self.suspects(key, span)
+                .any(|(made, it)| made.read < it.sent && it.acknowledged < since && is_told_apart(made))
+        };
+        let mut values = contents.since(key, since).filter(|span| span.version.is_some()).peekable();
+        assert!(
+            self.void_from.is_some() || values.peek().is_none() || !values.all(is_old),
+            "a reader who missed {key} at {since:?} is woken with a value from before an invalidation"
+        );
+    }
+
+    /// Checks a whole run, and gives the number of old values that were stored in it.
+    pub fn check_lives(&self, contents: &Contents, lateness: Duration) -> u64 {
+        let mut old_values = 0;
+        for (key, span) in contents.all() {
+            // Any of them may be on its way for as long as a proxy or a server is frozen.
+            let removals = |it: &Invalidation, until| {
+                let times = it.sent.saturating_sub(lateness)..until;
+                self.removals.get(key).into_iter().flatten().filter(move |removal| times.contains(&removal.0))
+            };
+            // A flush erases the mark of a delete whose transaction is still open.
+            let is_covered = |made: &Making, it: &Invalidation| {
+                made.read < it.sent || removals(it, made.read).all(|removal| !removal.1)
+            };
+            let mut causes =
+                self.suspects(key, span).filter(|(made, it)| made.read < it.commit && is_covered(made, it));
+            let Some((made, cause)) = causes.find(|(_, it)| it.sent < span.until) else { continue };
+            // Each further delete of the key begins `settle` again.
+            let is_deleted_again = removals(cause, span.from + lateness).nth(1).is_some();
+            let after_store = if is_deleted_again { GONE_AFTER_INVALIDATION } else { GONE_AFTER_STORE };
+            let deadline =
+                (cause.acknowledged + GONE_AFTER_INVALIDATION).max(span.from + after_store) + lateness;
+            if self.void_from.is_none_or(|time| deadline < time) {
+                old_values += u64::from(cause.acknowledged < span.until);
+                let Span { version, from, until } = span;
+                assert!(
+                    until <= &deadline,
+                    "{key} kept {version:?} from {from:?} to {until:?}: {made:?}, {cause:?}"
+                );
+            }
+        }
+        old_values
+    }
+
+    /// The making of a value that the promise covers, with each invalidation of its key.
+    fn suspects(&self, key: &str, span: &Span) -> impl Iterator<Item = (Making, &Invalidation)> {
+        let made = span.version.and_then(|version| self.makings.get(&version));
+        let made = made.filter(|made| span.from < made.asked + LONGEST_BUILD);
+        self.invalidations.get(key).into_iter().flatten().filter_map(move |it| Some((*made?, it)))
+    }
+}
