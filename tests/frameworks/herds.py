@@ -31,8 +31,9 @@ MOST_MISSES = 5
 MOST_DISTURBED = 10
 # The proxy has so many herds to find out that waiting starves the builder.
 LESSONS = 3
-# A herd arrives over at least so many times the time that the cores need for its requests.
-HEADROOM = 1.5
+# A herd arrives as fast as the application can serve hits. That leaves slow cores no time for the proxies, so
+# after a miss it takes so many times as long.
+HEADROOM = 2
 
 Figures = dict[str, Callable[[Run], float]]
 FIGURES: Figures = {
@@ -119,10 +120,10 @@ class Baseline:
         self.runs: dict[Scenario, list[Run]] = defaultdict(list)
         self._least_arrival = application.arrival
 
-    def measure(self, scenario: Scenario) -> Run:
+    def measure(self, scenario: Scenario, headroom: float = 1) -> Run:
         """Also fits the herd's pace to the machine. Requests that come faster than the cores can serve them
         only queue in the application, and its builder with them."""
-        self.scenarios.arrival = max(self._least_arrival, HEADROOM * self.scenarios.serving_time())
+        self.scenarios.arrival = max(self._least_arrival, headroom * self.scenarios.serving_time())
         self.runs[scenario].append(scenario.run(self.scenarios))
         return self.runs[scenario][-1]
 
@@ -152,7 +153,7 @@ class Trial:
                     runs.pop()
                 else:
                     missed += 1
-                direct = self._baseline.measure(scenario)
+                direct = self._baseline.measure(scenario, HEADROOM)
             else:
                 met += 1
         with verdicts.check(self._case.title, column):
