@@ -521,7 +521,7 @@ impl LoadFlight {
         let settling = settling.into_iter().chain(self.rule.life_limit()).min();
         let loaded = Loaded::new(&self.rule, fetched, settling, cx);
         // The change log would miss a key that could not be listed.
-        let (usable, guard) = (listed.is_ok(), loaded.guard(settling, cx));
+        let (usable, guard) = (listed.is_ok(), loaded.guard(lease.settles_at.is_some(), settling, cx));
         let ending = if usable { loaded.ending(&self.rule, settling, guard) } else { Ending::Release };
         // A reader that joins after this may follow a write that the store comes too early to see.
         let accepted = usable.then(|| self.waiters.cutoff());

@@ -65,9 +65,7 @@ impl Workload {
 
     /// Reads a key in one of the ways that its type allows.
     pub fn read(&mut self, key: &str) {
-        // A load whose TTL ends before `settle` does has no guard, so a raised TTL would keep it.
-        let is_guarded = !matches!(family(key), "mutex" | "stale" | "logical");
-        let slides = self.world.scenario.sliding_expiry && is_guarded && one_in(2);
+        let slides = self.world.scenario.sliding_expiry && one_in(2);
         let args: &[&str] = match family(key) {
             "hash" if one_in(3) => &["HGETALL", key],
             "hash" => &[pick(&["HGET", "HMGET"]), key, "field"],
