@@ -95,7 +95,9 @@ end
 local function store(round, in_doubt, short_life)
   record.stored, record.value_round, record.began = 1, round, 0
   if in_doubt and record.limit == 0 then
-    record.limit, doubted = math.max(record.settles, now + short_life), 1
+    -- A collection must not expire between its parts, which would leave the later ones for good.
+    local ends_with_settle = given.whole > 0 and now < record.settles
+    record.limit, doubted = ends_with_settle and record.settles or math.max(record.settles, now + short_life), 1
   end
 end
 

@@ -37,7 +37,7 @@ const RENEWALS: u32 = 3;
 /// A refresh that leaves neither a value nor a record in Redis leaves its key stale, and the key's readers would have
 /// it tried again without pause.
 const PAUSE: Duration = Duration::from_secs(1);
-/// A value whose fetch began within `settle` lives until that is up, and at least this long.
+/// A value whose fetch began within `settle` lives until that is up, or for this long if it is stored later.
 const DOUBTED_LIFE: Duration = Duration::from_secs(1);
 
 /// Why a flight is started.
@@ -517,7 +517,7 @@ impl LoadFlight {
             return self.next_round(cx);
         };
         // A fetch that began while `settle` was running may have come before the writer's commit.
-        let settling = lease.settles_at.map(|time| time.saturating_duration_since(cx.now).max(DOUBTED_LIFE));
+        let settling = lease.settles_at.map(|time| if cx.now < time { time - cx.now } else { DOUBTED_LIFE });
         let settling = settling.into_iter().chain(self.rule.life_limit()).min();
         let loaded = Loaded::new(&self.rule, fetched, settling, cx);
         // The change log would miss a key that could not be listed.
