@@ -202,7 +202,7 @@ function operations.wrote()
   elseif given.own_delete > 0 then
     record.causes = math.max(record.causes - 1, 0)
   end
-  local index = record.call ~= given.call and answered_nil()
+  local index = answered_nil()
   -- In a pool, a second read is often another thread's. If it came after all doubt, so does its write.
   local follows_reread = not index and record.rereads > 0 and (given.sure == 0 or given.round == record.round)
   record.rereads = record.rereads - (follows_reread and 1 or 0)
@@ -246,6 +246,9 @@ end
 if record.call == given.call and record.granted > 0 then
   -- The call was sent again, after its reply was lost.
   state, granted = 'first', record.granted
+elseif record.call == given.call and operation == 'wrote' then
+  -- So was this one. Its nil has gone from the list, so a second judgement would lift the value's limit.
+  wakes = true
 elseif operations[operation] then
   operations[operation]()
 end

@@ -124,7 +124,8 @@ impl History {
         let Key { was_read, was_removed, open_purges, absent, .. } = *self.key(name);
         let may_be_old = match self.sets.get(&version) {
             Some(&ran) if has_loader(name) => absent > ran,
-            Some(_) => was_read && (was_removed || troubles.since(Trouble::Outage, Duration::ZERO)),
+            // A restart loses a record, and a call that is sent again takes one that it has ended itself for lost.
+            Some(_) => was_read && (was_removed || troubles.since(Trouble::Delay, Duration::ZERO)),
             None => true,
         };
         assert!(
