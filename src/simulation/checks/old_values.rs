@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::contents::{Contents, Span};
 use super::history::Stamp;
 use crate::simulation::executor::now;
+use crate::simulation::scenario::is_client_filled;
 
 /// An old value is gone so long after the invalidation's acknowledgement, or so long after it was stored if that is later.
 const GONE_AFTER_INVALIDATION: Duration = Duration::from_secs(2);
@@ -37,6 +38,8 @@ pub struct OldValues {
     invalidations: HashMap<String, Vec<Invalidation>>,
     /// When each delete or flush of a key was sent, and whether it was a flush.
     removals: HashMap<String, Vec<(Duration, bool)>>,
+    /// When each key first gave a nil that its record does not count one by one.
+    uncounted: HashMap<String, Duration>,
     /// When something first happened that the promise does not cover.
     void_from: Option<Duration>,
 }
@@ -59,22 +62,20 @@ impl OldValues {
         self.removals.entry(key.into()).or_default().push((now(), flushes));
     }
 
+    pub fn gave_uncounted_nil(&mut self, key: &str) {
+        self.uncounted.entry(key.into()).or_insert(now());
+    }
+
     pub fn void_promise(&mut self) {
         self.void_from.get_or_insert(now());
     }
 
     /// Checks a reader that has waited since this time and is now told to read again.
     pub fn check_wake(&self, key: &str, since: Duration, contents: &Contents) {
-        // A write that answers no miss is taken for a builder's, whose own write is then taken for a later one's.
-        let is_told_apart = |made: Making| {
-            contents
-                .since(key, made.asked)
-                .filter_map(|span| span.version)
-                .all(|it| self.makings.contains_key(&it))
-        };
         let is_old = |span: &Span| {
-            self.suspects(key, span)
-                .any(|(made, it)| made.read < it.sent && it.acknowledged < since && is_told_apart(made))
+            self.suspects(key, span).any(|(made, it)| {
+                made.read < it.sent && it.acknowledged < since && !self.is_mistaken(key, made, span, contents)
+            })
         };
         let mut values = contents.since(key, since).filter(|span| span.version.is_some()).peekable();
         assert!(
@@ -104,7 +105,9 @@ impl OldValues {
             let after_store = if is_deleted_again { GONE_AFTER_INVALIDATION } else { GONE_AFTER_STORE };
             let deadline =
                 (cause.acknowledged + GONE_AFTER_INVALIDATION).max(span.from + after_store) + lateness;
-            if self.void_from.is_none_or(|time| deadline < time) {
+            if self.void_from.is_none_or(|time| deadline < time)
+                && !self.is_mistaken(key, made, span, contents)
+            {
                 old_values += u64::from(cause.acknowledged < span.until);
                 let Span { version, from, until } = span;
                 assert!(
@@ -114,6 +117,15 @@ impl OldValues {
             }
         }
         old_values
+    }
+
+    /// Whether a write with no counted nil of its own may have overtaken this build. The proxy takes such a write for the
+    /// builder's, and may then take the builder's for a new one.
+    fn is_mistaken(&self, key: &str, made: Making, span: &Span, contents: &Contents) -> bool {
+        let has_uncounted = self.uncounted.get(key).is_some_and(|time| *time < span.from);
+        let meanwhile = contents.since(key, made.asked).take_while(|other| other.version != span.version);
+        let mut writes = meanwhile.filter(|other| other.from >= made.asked).filter_map(|other| other.version);
+        is_client_filled(key) && writes.any(|version| has_uncounted || !self.makings.contains_key(&version))
     }
 
     /// The making of a value that the promise covers, with each invalidation of its key.

@@ -11,6 +11,7 @@ use crate::simulation::executor::now;
 use crate::simulation::scenario::FILL_TIMEOUT;
 use crate::simulation::trace::note;
 use crate::simulation::world::World;
+use crate::telemetry::DuplicateCause::{SecondRead, TimedOut, Unfilled};
 
 /// The most by which a reader's last look at Redis, and its worker, are late if nothing is frozen.
 const LATENESS: Duration = Duration::from_millis(20);
@@ -51,6 +52,8 @@ impl Waits {
         let (World { scenario, checks, .. }, waited) = (&*self.world, now() - since);
         if *answer == Answer::Build && !scenario.counts_builds {
             checks.history.borrow_mut().build_began(&key, 1, &checks.troubles);
+        } else if matches!(answer, Answer::Nil(SecondRead | TimedOut | Unfilled)) {
+            checks.old_values.borrow_mut().gave_uncounted_nil(&key);
         } else if *answer == Answer::Written && scenario.most_threads == 1 && !scenario.pools {
             // Where threads share connections, a proxy cannot tell an old build's write from a new one's.
             checks.old_values.borrow().check_wake(&key, since, &checks.contents.borrow());
