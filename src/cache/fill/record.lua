@@ -187,10 +187,16 @@ function operations.read()
 end
 
 function operations.wrote()
+  local continues = now < record.quiet and record.stored > 1
   wakes, record.quiet = true, given.part > 0 and now < record.handed + given.timeout and now + QUIET or 0
   -- A touch, a further part, or a script that stored nothing is the end of nobody's build.
   local further = given.whole == 0 and (life == -2 or (record.stored > 1 and given.nils == 0))
   if given.touch > 0 or further then
+    -- It can still be that of a slow builder whose nil another write has taken.
+    if given.touch == 0 and life ~= -2 and not continues and now < math.max(record.doubt, record.tail) then
+      store(record.value_round, true, SHORT_LIFE)
+      record.stored = 2
+    end
     return
   end
   if given.own_delete > 0 and record.causes == 1 then
@@ -204,7 +210,7 @@ function operations.wrote()
   end
   local index = answered_nil()
   -- In a pool, a second read is often another thread's. If it came after all doubt, so does its write.
-  local follows_reread = not index and record.rereads > 0 and (given.sure == 0 or given.round == record.round)
+  local follows_reread = not index and record.rereads > 0 and given.nils == 0 and now < record.handed + given.timeout
   record.rereads = record.rereads - (follows_reread and 1 or 0)
   local in_doubt = now < record.doubt or (not index and not follows_reread and now < record.tail)
   local round = index and nils[index].round or given.sure > 0 and given.round or record.round
