@@ -168,7 +168,8 @@ fn mysql_keys_follow_a_row_that_is_spelt_otherwise() {
             (text, "", "k = $1", "'José'", &["José", "Jose", "jOSE", "José "]),
             (text, "", "k = $1", "'Straße'", &["strase"]),
             ("int", "", "k = $1", "7", &["7", "007", "+7"]),
-            ("char(8)", "", "k = $1", "'Pad'", &["Pad", "pad  "]),
+            // MySQL's default collation does not pad.
+            ("char(8) COLLATE utf8mb4_general_ci", "", "k = $1", "'Pad'", &["Pad", "pad  "]),
             ("date", ":int", "k = $1", "'2024-02-29'", &["20240229", "240229"]),
             (
                 "varbinary(16)",
