@@ -18,7 +18,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use self::certificate::Certificate;
 use self::verifier::{Trust, Verifier};
-use super::{ClientTls, ListenerTls};
+use super::{ClientTls, ListenerTls, SslMode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -52,12 +52,22 @@ impl TlsError {
 impl ClientTls {
     /// Checks the certificate's issuer and host, unless `verify` is off.
     pub fn build(&self) -> Result<ClientConfig, TlsError> {
-        self.build_trusting(self.verify.then(|| self.trust(true)).transpose()?)
+        self.build_for(SslMode::VerifyFull)
     }
 
-    /// As [`Self::build`], but the certificate may be for any host.
-    pub fn build_for_any_host(&self) -> Result<ClientConfig, TlsError> {
-        self.build_trusting(self.verify.then(|| self.trust(false)).transpose()?)
+    /// Checks as much as `mode` asks for, unless `verify` is off.
+    pub fn build_for(&self, mode: SslMode) -> Result<ClientConfig, TlsError> {
+        if !self.verify || mode < SslMode::VerifyCa {
+            return self.build_trusting(None);
+        }
+        let named = self.ca_file.as_deref().map(read_authorities).transpose()?;
+        let roots =
+            root_store(named.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
+        if roots.is_empty() {
+            return Err(TlsError::NoSystemCas);
+        }
+        let checks_host = mode == SslMode::VerifyFull;
+        self.build_trusting(Some(Trust { roots, named: named.unwrap_or_default(), checks_host }))
     }
 
     /// Refuses every server, and so needs no CA certificates.
@@ -71,7 +81,7 @@ impl ClientTls {
 
     fn build_trusting(&self, trust: Option<Trust>) -> Result<ClientConfig, TlsError> {
         let provider = provider();
-        let verifier = Verifier::new(trust, provider.signature_verification_algorithms);
+        let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
@@ -80,16 +90,6 @@ impl ClientTls {
             Some((cert, key)) => builder.with_client_cert_resolver(read_identity(cert, key)?),
             None => builder.with_no_client_auth(),
         })
-    }
-
-    fn trust(&self, checks_host: bool) -> Result<Trust, TlsError> {
-        let named = self.ca_file.as_deref().map(read_authorities).transpose()?;
-        let roots =
-            root_store(named.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
-        if roots.is_empty() {
-            return Err(TlsError::NoSystemCas);
-        }
-        Ok(Trust { roots, named: named.unwrap_or_default(), checks_host })
     }
 }
 

@@ -52,12 +52,12 @@ pub struct LogStatus {
 
 pub async fn connect(origin: &config::Origin, server: Server) -> Result<Connection, Error> {
     let connector = match server {
-        Server::Loads => Connector::new(origin)?,
+        Server::Loads => Connector::new(origin, &origin.database)?,
         Server::Source => {
             // The log belongs to the whole server, and a user who may only read it can enter no database.
-            let mut origin = origin.clone();
-            origin.changes.database.iter_mut().for_each(|database| database.name = None);
-            Connector::for_changes(&origin)?
+            let mut database = origin.changes.database.clone();
+            database.iter_mut().for_each(|database| database.name = None);
+            Connector::new(origin, &database)?
         }
     };
     let mut connection = connector.connect().await?;

@@ -37,8 +37,8 @@ impl Log for Postgres {
 
     async fn connect(origin: &config::Origin, server: Server) -> Result<Connection, Error> {
         let connector = match server {
-            Server::Loads => Connector::new(origin)?,
-            Server::Source => Connector::for_changes(origin)?,
+            Server::Loads => Connector::new(origin, &origin.database)?,
+            Server::Source => Connector::new(origin, &origin.changes.database)?,
         };
         Ok(connector.connect(&[]).await?)
     }

@@ -58,7 +58,7 @@ pub fn names(origin: &config::Origin) -> [String; 2] {
 }
 
 pub async fn connect(origin: &config::Origin) -> Result<Connection, Error> {
-    in_time(Connector::for_changes(origin)?.connect(&SETTINGS)).await
+    in_time(Connector::new(origin, &origin.changes.database)?.connect(&SETTINGS)).await
 }
 
 pub async fn open(origin: &config::Origin, saved: Option<&Position>) -> Result<Stream, Error> {

@@ -19,8 +19,8 @@ use super::certificate::Certificate;
 #[derive(Debug)]
 pub struct Verifier {
     /// `None` accepts any certificate.
-    trust: Option<Trust>,
-    algorithms: WebPkiSupportedAlgorithms,
+    pub trust: Option<Trust>,
+    pub algorithms: WebPkiSupportedAlgorithms,
 }
 
 #[derive(Debug)]
@@ -32,10 +32,6 @@ pub struct Trust {
 }
 
 impl Verifier {
-    pub fn new(trust: Option<Trust>, algorithms: WebPkiSupportedAlgorithms) -> Self {
-        Self { trust, algorithms }
-    }
-
     fn check_issuer(
         &self,
         trust: &Trust,

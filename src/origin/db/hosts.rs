@@ -11,7 +11,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::DbError;
+use super::tls::Tls;
 use crate::config::{self, Address, Database};
+use crate::origin::error::SetupError;
 use crate::origin::timing::connect_timeout;
 
 /// The longest head start of one server over the next. It is enough for a login across a continent.
@@ -19,12 +21,13 @@ const MAX_HEAD_START: Duration = Duration::from_secs(1);
 /// How long a server that did not answer is tried last, so that not every new connection waits for it.
 const DEMOTION: Duration = Duration::from_secs(30);
 
+/// The servers of a URL, and how each of them is reached.
 pub struct Hosts {
-    hosts: Vec<Address>,
-    shuffle: bool,
+    /// The origin's name, for the log.
+    pub origin: String,
+    pub database: Database,
+    pub tls: Option<Tls>,
     timeout: Duration,
-    /// From the URL's `connect_timeout`, which counts for each server.
-    host_timeout: Duration,
     demoted_until: Mutex<Vec<Option<Instant>>>,
 }
 
@@ -36,15 +39,20 @@ pub enum Found<C> {
 }
 
 impl Hosts {
-    pub fn new(database: &Database, origin: &config::Origin) -> Self {
-        let timeout = connect_timeout(origin);
-        Self {
-            hosts: database.hosts.clone(),
-            shuffle: database.shuffle_hosts,
-            timeout,
-            host_timeout: database.connect_timeout.unwrap_or(timeout).min(timeout),
+    /// `protocol` is offered by ALPN.
+    pub fn new(
+        origin: &config::Origin,
+        database: &Option<Database>,
+        protocol: Option<&str>,
+    ) -> Result<Self, SetupError> {
+        let database = database.clone().ok_or(SetupError::NoDatabase)?;
+        Ok(Self {
+            origin: origin.name.clone(),
+            tls: Tls::new(&database, protocol)?,
+            timeout: connect_timeout(origin),
             demoted_until: Mutex::new(vec![None; database.hosts.len()]),
-        }
+            database,
+        })
     }
 
     pub async fn connect<'a, C, F>(&'a self, attempt: impl Fn(&'a Address) -> F) -> Result<C, DbError>
@@ -59,9 +67,11 @@ impl Hosts {
         F: Future<Output = Result<Found<C>, DbError>>,
     {
         // Half of the time is left for the last server's login and for the query.
-        let head_start = MAX_HEAD_START.min(self.timeout / (2 * self.hosts.len() as u32));
+        let head_start = MAX_HEAD_START.min(self.timeout / (2 * self.database.hosts.len() as u32));
+        // The URL's `connect_timeout` counts for each server.
+        let host_timeout = self.database.connect_timeout.unwrap_or(self.timeout).min(self.timeout);
         let start = |at: usize| {
-            let attempt = timeout(self.host_timeout, attempt(&self.hosts[at]));
+            let attempt = timeout(host_timeout, attempt(&self.database.hosts[at]));
             async move { (at, attempt.await.unwrap_or(Err(DbError::Timeout))) }
         };
         let (mut order, mut attempts) = (self.order().into_iter(), FuturesUnordered::new());
@@ -91,8 +101,8 @@ impl Hosts {
     }
 
     fn order(&self) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.hosts.len()).collect();
-        if self.shuffle {
+        let mut order: Vec<_> = (0..self.database.hosts.len()).collect();
+        if self.database.shuffle_hosts {
             fastrand::shuffle(&mut order);
         }
         let (demoted_until, now) = (self.demoted_until.lock(), Instant::now());

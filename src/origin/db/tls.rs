@@ -8,36 +8,28 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::config::{ClientTls, Database, SslMode, TlsError};
+use crate::config::{Database, SslMode, TlsError};
 
 pub struct Tls {
     connector: TlsConnector,
     /// What the certificate must name, where that is not the host that is dialled.
     server_name: Option<String>,
-    is_required: bool,
+    pub is_required: bool,
 }
 
 impl Tls {
     /// `None` if connections are not to be encrypted. `protocol` is offered by ALPN.
     pub fn new(database: &Database, protocol: Option<&str>) -> Result<Option<Self>, TlsError> {
-        let mut config = match database.ssl_mode {
-            SslMode::Disable => return Ok(None),
-            SslMode::Prefer | SslMode::Require => {
-                ClientTls { verify: false, ..database.tls.clone() }.build()?
-            }
-            SslMode::VerifyCa => database.tls.build_for_any_host()?,
-            SslMode::VerifyFull => database.tls.build()?,
-        };
+        if database.ssl_mode == SslMode::Disable {
+            return Ok(None);
+        }
+        let mut config = database.tls.build_for(database.ssl_mode)?;
         config.alpn_protocols.extend(protocol.map(Vec::from));
         Ok(Some(Self {
             connector: Arc::new(config).into(),
             server_name: database.tls.server_name.clone(),
             is_required: database.ssl_mode != SslMode::Prefer,
         }))
-    }
-
-    pub fn is_required(&self) -> bool {
-        self.is_required
     }
 
     pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(

@@ -20,7 +20,8 @@ use crate::origin::db::{MAX_PREPARED, Rows};
 /// A call that is cancelled leaves the connection unusable, unless it says otherwise.
 pub struct Connection {
     channel: Channel,
-    id: u32,
+    /// The id by which `KILL` knows the connection.
+    pub id: u32,
     is_mariadb: bool,
     /// By their text.
     prepared: HashMap<String, Arc<Prepared>>,
@@ -36,7 +37,7 @@ pub struct Prepared {
 /// The rows of a statement. The connection is ready again once they have ended, or after a server's error.
 pub struct Cursor<'a> {
     connection: &'a mut Connection,
-    columns: Arc<[Column]>,
+    pub columns: Arc<[Column]>,
     /// Prepared statements answer in the binary protocol, and others in text.
     is_binary: bool,
     has_ended: bool,
@@ -56,11 +57,6 @@ impl Connection {
         let version = connection.simple_query("SELECT VERSION()").await?;
         connection.is_mariadb = version.iter().flatten().flatten().any(|version| version.contains("MariaDB"));
         Ok(connection)
-    }
-
-    /// The id by which `KILL` knows the connection.
-    pub fn id(&self) -> u32 {
-        self.id
     }
 
     pub fn is_mariadb(&self) -> bool {
@@ -188,10 +184,6 @@ impl Drop for Connection {
 }
 
 impl Cursor<'_> {
-    pub fn columns(&self) -> Arc<[Column]> {
-        self.columns.clone()
-    }
-
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>, DbError> {
         if self.has_ended {
             return Ok(None);
@@ -201,9 +193,10 @@ impl Cursor<'_> {
             self.has_ended = true;
             return self.connection.skip_results(more).await.map(|()| None);
         }
+        let columns = self.columns.clone();
         let row = match self.is_binary {
-            true => decode::<RowDeserializer<ServerSide, Binary>>(&packet, self.columns())?.into_inner(),
-            false => decode::<RowDeserializer<ServerSide, Text>>(&packet, self.columns())?.into_inner(),
+            true => decode::<RowDeserializer<ServerSide, Binary>>(&packet, columns)?.into_inner(),
+            false => decode::<RowDeserializer<ServerSide, Text>>(&packet, columns)?.into_inner(),
         };
         Ok(Some(row.unwrap_raw().into_iter().flatten().collect()))
     }

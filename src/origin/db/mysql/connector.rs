@@ -30,31 +30,13 @@ const CAPABILITIES: Flags = Flags::CLIENT_PROTOCOL_41
 const UTF8MB4_VERSION: (u16, u16, u16) = (5, 5, 3);
 
 pub struct Connector {
-    origin: String,
     hosts: Hosts,
-    tls: Option<Tls>,
-    database: Database,
 }
 
 impl Connector {
-    /// For the server and login that loads use.
-    pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
-        Self::with(origin.database.as_ref(), origin)
-    }
-
-    /// For the server and login of the origin's `changes`.
-    pub fn for_changes(origin: &config::Origin) -> Result<Self, SetupError> {
-        Self::with(origin.changes.database.as_ref(), origin)
-    }
-
-    fn with(database: Option<&Database>, origin: &config::Origin) -> Result<Self, SetupError> {
-        let database = database.ok_or(SetupError::NoDatabase)?;
-        Ok(Self {
-            origin: origin.name.clone(),
-            hosts: Hosts::new(database, origin),
-            tls: Tls::new(database, None)?,
-            database: database.clone(),
-        })
+    /// `database` is the origin's own, for loads, or that of its `changes`.
+    pub fn new(origin: &config::Origin, database: &Option<Database>) -> Result<Self, SetupError> {
+        Ok(Self { hosts: Hosts::new(origin, database, None)? })
     }
 
     pub async fn connect(&self) -> Result<Connection, DbError> {
@@ -62,11 +44,10 @@ impl Connector {
     }
 
     async fn open(&self, host: &Address) -> Result<Connection, DbError> {
-        match self.start(host, self.tls.as_ref()).await {
-            Err(refusal @ DbError::Handshake(_))
-                if self.tls.as_ref().is_some_and(|tls| !tls.is_required()) =>
-            {
-                warn!(origin = self.origin, "connecting without TLS, as sslmode=prefer allows: {refusal}");
+        let Hosts { origin, tls, .. } = &self.hosts;
+        match self.start(host, tls.as_ref()).await {
+            Err(refusal @ DbError::Handshake(_)) if tls.as_ref().is_some_and(|tls| !tls.is_required) => {
+                warn!(origin, "connecting without TLS, as sslmode=prefer allows: {refusal}");
                 self.start(host, None).await
             }
             result => result,
@@ -78,7 +59,7 @@ impl Connector {
         let greeting = channel.receive().await?;
         let greeting: HandshakePacket = decode(&greeting, ())?;
         let mut flags = CAPABILITIES & greeting.capabilities();
-        flags.set(Flags::CLIENT_CONNECT_WITH_DB, self.database.name.is_some());
+        flags.set(Flags::CLIENT_CONNECT_WITH_DB, self.hosts.database.name.is_some());
         match tls.filter(|_| !channel.transport.is_local()) {
             Some(tls) if greeting.capabilities().contains(Flags::CLIENT_SSL) => {
                 flags |= Flags::CLIENT_SSL;
@@ -87,7 +68,7 @@ impl Connector {
                 channel.reply(&encode(&request)).await?;
                 channel.transport.encrypt(tls).await?;
             }
-            Some(tls) if tls.is_required() => {
+            Some(tls) if tls.is_required => {
                 return Err(DbError::unsuitable("the server does not offer TLS"));
             }
             _ => {}
@@ -98,13 +79,13 @@ impl Connector {
             _ => AuthPlugin::MysqlNativePassword,
         };
         let nonce = greeting.nonce();
-        let mut login = Login::new(&self.database, &plugin, &nonce)?;
+        let mut login = Login::new(&self.hosts.database, &plugin, &nonce)?;
         let answer = login.answer(&nonce, &channel.transport)?;
         let response = HandshakeResponse::new(
             answer.data(),
             UTF8MB4_VERSION,
-            self.database.username.as_deref().map(str::as_bytes),
-            self.database.name.as_deref().map(str::as_bytes),
+            self.hosts.database.username.as_deref().map(str::as_bytes),
+            self.hosts.database.name.as_deref().map(str::as_bytes),
             Some(plugin),
             flags,
             None,

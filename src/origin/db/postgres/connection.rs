@@ -24,8 +24,8 @@ const INTEGER_ARRAYS: [Oid; 3] = [1005, 1007, 1016];
 
 /// A call that is cancelled leaves the connection unusable, unless it says otherwise.
 pub struct Connection {
-    transport: Transport,
-    cancel_key: (i32, i32),
+    pub(super) transport: Transport,
+    pub(super) cancel_key: (i32, i32),
     /// How many `ReadyForQuery` messages are still to come.
     unanswered: usize,
     /// By their text.
@@ -61,14 +61,6 @@ impl Connection {
             }
         }
         Ok(Self { transport, cancel_key, unanswered: 0, prepared: HashMap::default(), names_given: 0 })
-    }
-
-    pub(super) fn transport(&self) -> &Transport {
-        &self.transport
-    }
-
-    pub(super) fn cancel_key(&self) -> (i32, i32) {
-        self.cancel_key
     }
 
     /// A longer message is refused before it is read, with [`DbError::TooLarge`].

@@ -18,34 +18,16 @@ use crate::origin::error::SetupError;
 const NOT_AUTHORIZED: &str = "28000";
 
 pub struct Connector {
-    origin: String,
     hosts: Hosts,
-    tls: Option<Tls>,
     user: String,
-    database: Database,
 }
 
 impl Connector {
-    /// For the server and login that loads use.
-    pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
-        Self::with(origin.database.as_ref(), origin)
-    }
-
-    /// For the server and login of the origin's `changes`.
-    pub fn for_changes(origin: &config::Origin) -> Result<Self, SetupError> {
-        Self::with(origin.changes.database.as_ref(), origin)
-    }
-
-    fn with(database: Option<&Database>, origin: &config::Origin) -> Result<Self, SetupError> {
-        let database = database.ok_or(SetupError::NoDatabase)?;
-        let user = database.username.clone().or_else(|| whoami::username().ok());
-        Ok(Self {
-            origin: origin.name.clone(),
-            hosts: Hosts::new(database, origin),
-            tls: Tls::new(database, Some("postgresql"))?,
-            user: user.ok_or_else(|| SetupError::Url("it names no user".into()))?,
-            database: database.clone(),
-        })
+    /// `database` is the origin's own, for loads, or that of its `changes`.
+    pub fn new(origin: &config::Origin, database: &Option<Database>) -> Result<Self, SetupError> {
+        let hosts = Hosts::new(origin, database, Some("postgresql"))?;
+        let user = hosts.database.username.clone().or_else(|| whoami::username().ok());
+        Ok(Self { hosts, user: user.ok_or_else(|| SetupError::Url("it names no user".into()))? })
     }
 
     /// `parameters` are further start-up parameters, such as `replication`.
@@ -55,12 +37,12 @@ impl Connector {
 
     /// Stops the query that `connection` is running. The request needs a connection of its own.
     pub async fn cancel(&self, connection: &Connection) -> Result<(), DbError> {
-        let running = connection.transport();
+        let running = &connection.transport;
         let mut transport = running.dial_again().await?;
-        if let Some(tls) = self.tls.as_ref().filter(|_| running.certificate().is_some()) {
+        if let Some(tls) = self.hosts.tls.as_ref().filter(|_| running.certificate().is_some()) {
             self.encrypt(&mut transport, tls).await?;
         }
-        let (process, secret) = connection.cancel_key();
+        let (process, secret) = connection.cancel_key;
         frontend::cancel_request(process, secret, transport.output());
         transport.flush().await?;
         // The server answers by closing. A pooler drops the request of a client that has left before that.
@@ -69,37 +51,37 @@ impl Connector {
     }
 
     async fn open(&self, host: &Address, parameters: &[(&str, &str)]) -> Result<Connection, DbError> {
+        let Hosts { origin, tls, .. } = &self.hosts;
         let mut transport = Transport::dial(host).await?;
-        let Some(tls) = self.tls.as_ref().filter(|_| !transport.is_local()) else {
+        let Some(tls) = tls.as_ref().filter(|_| !transport.is_local()) else {
             return self.start(transport, parameters).await;
         };
         let refusal = match self.encrypt(&mut transport, tls).await {
             Ok(()) if transport.certificate().is_none() => return self.start(transport, parameters).await,
             Ok(()) => match self.start(transport, parameters).await {
-                Err(error) if !tls.is_required() && error.sqlstate() == Some(NOT_AUTHORIZED) => error,
+                Err(error) if !tls.is_required && error.sqlstate() == Some(NOT_AUTHORIZED) => error,
                 result => return result,
             },
-            Err(error @ DbError::Handshake(_)) if !tls.is_required() => error,
+            Err(error @ DbError::Handshake(_)) if !tls.is_required => error,
             Err(error) => return Err(error),
         };
         match self.start(Transport::dial(host).await?, parameters).await {
             Err(error) if error.sqlstate() == Some(NOT_AUTHORIZED) => Err(refusal),
-            result => result.inspect(|_| {
-                warn!(origin = self.origin, "connected without TLS, as sslmode=prefer allows: {refusal}")
-            }),
+            result => result
+                .inspect(|_| warn!(origin, "connected without TLS, as sslmode=prefer allows: {refusal}")),
         }
     }
 
     /// Leaves the connection plain if the server has no TLS and none is required.
     async fn encrypt(&self, transport: &mut Transport, tls: &Tls) -> Result<(), DbError> {
-        if self.database.direct_tls {
+        if self.hosts.database.direct_tls {
             return transport.encrypt(tls).await;
         }
         frontend::ssl_request(transport.output());
         transport.flush().await?;
         match transport.take(1).await?[0] {
             b'S' => transport.encrypt(tls).await,
-            b'N' if tls.is_required() => Err(DbError::unsuitable("the server does not offer TLS")),
+            b'N' if tls.is_required => Err(DbError::unsuitable("the server does not offer TLS")),
             b'N' => Ok(()),
             _ => Err(DbError::Unexpected),
         }
@@ -115,17 +97,17 @@ impl Connector {
             ("client_encoding", "UTF8"),
             ("application_name", "herdgate"),
         ]);
-        all.extend(self.database.name.as_deref().map(|name| ("database", name)));
-        all.extend(self.database.settings.iter().map(|(name, value)| (&**name, &**value)));
+        all.extend(self.hosts.database.name.as_deref().map(|name| ("database", name)));
+        all.extend(self.hosts.database.settings.iter().map(|(name, value)| (&**name, &**value)));
         all.extend(parameters.iter().copied());
         frontend::startup_message(all, transport.output())?;
         transport.flush().await?;
-        authenticate(&mut transport, &self.user, &self.database).await?;
+        authenticate(&mut transport, &self.user, &self.hosts.database).await?;
         Connection::after_login(transport).await
     }
 
     async fn judge(&self, mut connection: Connection) -> Result<Found<Connection>, DbError> {
-        let target = self.database.target;
+        let target = self.hosts.database.target;
         let (question, wanted) = match target {
             Target::Any => return Ok(Found::Wanted(connection)),
             Target::ReadWrite | Target::ReadOnly => (

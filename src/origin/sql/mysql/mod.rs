@@ -41,7 +41,7 @@ pub struct Session {
 impl Mysql {
     pub fn new(origin: &config::Origin) -> Result<Self, SetupError> {
         Ok(Self {
-            connector: Connector::new(origin)?,
+            connector: Connector::new(origin, &origin.database)?,
             server_timeout: server_timeout(origin),
             binder: Binder::default(),
         })
@@ -95,7 +95,7 @@ impl Driver for Mysql {
         if let Ok(mut killer) = self.open().await
             && killer.server == session.server
         {
-            let _ = killer.connection.simple_query(&format!("KILL {}", session.connection.id())).await;
+            let _ = killer.connection.simple_query(&format!("KILL {}", session.connection.id)).await;
         }
     }
 }
@@ -111,7 +111,7 @@ struct Outcome {
 async fn read(connection: &mut Connection, job: &Job, values: &[Value]) -> Result<Outcome, DbError> {
     let (is_mariadb, statement) = (connection.is_mariadb(), connection.prepare(&job.statement.text).await?);
     let mut rows = connection.execute(&statement, values).await?;
-    let columns = rows.columns();
+    let columns = rows.columns.clone();
     let mut table = empty_table(&columns, job);
     let is_json: Vec<_> =
         columns.iter().map(|column| is_mariadb && types::is_mariadb_json(column, &job.statement)).collect();

@@ -48,7 +48,7 @@ impl Postgres {
             )
         };
         Ok(Self {
-            connector: Connector::new(origin)?,
+            connector: Connector::new(origin, &origin.database)?,
             has_pooler: database.pooler,
             set_up: format!("SET default_transaction_read_only = on; {}", settings(false)),
             begin: format!("BEGIN READ ONLY; {}", settings(true)),
