@@ -17,7 +17,6 @@ pub use file::{ConfigError, Loaded, json_schema};
 pub use matcher::Matcher;
 pub use model::*;
 pub use pattern::{Capture, CaptureKind, Pattern};
-#[allow(unused_imports)]
 pub use precious::{names_session_or_lock, session_or_lock_words};
 pub use secret::Secret;
 pub use template::{Part, Template};

@@ -2,9 +2,8 @@
 
 use super::Result;
 use super::keys::{Method, Rule};
-use super::place::Place;
-use super::spelling::suggestion;
-use crate::config::template::TemplateError;
+use super::place::{At, Place};
+use super::spelling::find_capture;
 use crate::config::{CaptureKind, HttpRequest, Origin, Part, Pattern, Template};
 
 pub fn read(rule: &Rule, place: Place, pattern: &Pattern, origin: &Origin) -> Result<HttpRequest> {
@@ -61,18 +60,8 @@ fn read_body(text: &str, place: Place, pattern: &Pattern, origin: &Origin) -> Re
 }
 
 fn template(text: &str, place: Place, pattern: &Pattern) -> Result<Template> {
-    let parse = |text: &str| {
-        Template::parse(text, pattern).map_err(|error| match &error {
-            TemplateError::UnknownCapture(name) => place.error(unknown_capture(name, pattern)),
-            TemplateError::Typed(_) => place.error(error),
-        })
-    };
+    let parse = |text: &str| Template::parse(text, |name| find_capture(name, pattern)).at(place);
     Ok(parse(text)?.shown_as(parse(place.concealed().as_deref().unwrap_or(text))?))
-}
-
-pub fn unknown_capture(name: &str, pattern: &Pattern) -> String {
-    let known = pattern.captures().iter().map(|capture| capture.name.as_str());
-    format!("{}{}", TemplateError::UnknownCapture(name.to_owned()), suggestion(name, known))
 }
 
 fn is_json_pointer(text: &str) -> bool {

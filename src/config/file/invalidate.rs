@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::keys::Invalidate;
 use super::place::Place;
+use super::spelling::find_capture;
 use super::{Result, origin, query, scalar};
 use crate::config::{InvalidatedKeys, Invalidation, Origin, OriginKind, Pattern, Rule};
 
@@ -54,7 +55,7 @@ fn read_columns(
     for place in table.children() {
         let unknown =
             |cause| place.error(format!("the capture comes first and its column second, but {cause}"));
-        let capture = query::find_capture(place.name, pattern).map_err(unknown)?;
+        let capture = find_capture(place.name, pattern).map_err(unknown)?;
         found.push((capture, scalar::name(&columns[place.name], place)?));
     }
     found.sort();

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use jiff::tz::TimeZone;
 
 use super::Result;
-use super::http::unknown_capture;
 use super::keys::{Names, Nulls, Rule, Times};
 use super::place::{At, Place};
+use super::spelling::find_capture;
 use crate::config::sql::{self, Token};
 use crate::config::{Batch, JsonStyle, OriginKind, Pattern, SqlRequest};
 
@@ -72,13 +72,6 @@ pub fn check_count(
     let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
     let (wanted, given) = (count(wanted, "placeholder"), count(given, noun));
     Err(place.error(format_args!("the query has {wanted} but {source} {given}; {advice}")))
-}
-
-/// The index of the capture with this name.
-pub fn find_capture(name: &str, pattern: &Pattern) -> Result<usize, String> {
-    let name = name.trim_matches(['<', '>']);
-    let index = pattern.captures().iter().position(|capture| capture.name == name);
-    index.ok_or_else(|| unknown_capture(name, pattern))
 }
 
 fn read_batch(rule: &Rule, section: Place, pattern: &Pattern, kind: OriginKind) -> Result<Option<Batch>> {

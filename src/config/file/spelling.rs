@@ -1,5 +1,7 @@
 //! Compares words as people vary and misspell them.
 
+use crate::config::Pattern;
+
 /// How alike two names must be, from 0 to 1, for one to be offered for the other. One slip in three letters.
 const ALIKE: f64 = 0.6;
 
@@ -17,6 +19,14 @@ pub fn suggestion<'a>(written: &str, choices: impl Iterator<Item = &'a str>) -> 
         Some(_) => format!("; expected {}", one_of(&choices)),
         None => String::new(),
     }
+}
+
+/// The index of the capture with this name, which may stand in its angle brackets.
+pub fn find_capture(name: &str, pattern: &Pattern) -> Result<usize, String> {
+    let name = name.trim_matches(['<', '>']);
+    let names = || pattern.captures().iter().map(|capture| capture.name.as_str());
+    let unknown = || format!("the pattern has no capture `<{name}>`{}", suggestion(name, names()));
+    names().position(|known| known == name).ok_or_else(unknown)
 }
 
 pub fn one_of(choices: &[&str]) -> String {

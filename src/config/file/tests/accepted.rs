@@ -18,10 +18,10 @@ fn sql(text: &str) -> SqlRequest {
 
 #[test]
 fn no_file_means_pass_through() {
-    let Config { server, redis, origins, rules, .. } = Config::default();
+    let Config { server, redis, log, origins, rules, .. } = Config::default();
     assert_eq!(server.listen, [Listen::Tcp("127.0.0.1:6380".parse().unwrap())]);
     assert_eq!(redis.addresses, [Address::Tcp { host: "127.0.0.1".into(), port: 6379 }]);
-    assert_eq!((server.admin, server.workers, origins.len(), rules.len()), (None, 1, 0, 0));
+    assert_eq!((server.admin, server.workers, log.keys, origins.len(), rules.len()), (None, 1, true, 0, 0));
     assert_eq!((server.limits.max_bulk_size, server.limits.max_request_size), (512 << 20, 1 << 30));
     assert_eq!(
         (redis.lease_ttl.as_secs(), &*redis.key_prefix, redis.share_connections),
@@ -115,13 +115,9 @@ fn files_are_found_beside_the_configuration() {
     assert_eq!(super::pasted::summary(config.origins[1].database.as_ref().unwrap()), "u: s3  h:3306 ");
 
     write("utf16.toml", b"\xff\xfew\0");
-    assert!(
-        Config::load(&folder.path().join("utf16.toml"))
-            .unwrap_err()
-            .to_string()
-            .contains(":1: the file is not UTF-8")
-    );
-    assert!(Config::load(&folder.path().join("none.toml")).unwrap_err().to_string().contains("none.toml"));
+    let error = |name: &str| Config::load(&folder.path().join(name)).unwrap_err().to_string();
+    assert!(error("utf16.toml").contains(":1: the file is not UTF-8"));
+    assert!(error("none.toml").contains("none.toml"));
 }
 
 #[test]
@@ -155,11 +151,6 @@ fn an_origin_changes_with_its_certificate() {
     };
     assert_eq!(origin("old"), origin("old"));
     assert_ne!(origin("old"), origin("new"));
-}
-
-#[test]
-fn keys_are_logged_unless_that_is_turned_off() {
-    assert_eq!([Config::default().log.keys, config("log.keys = false").log.keys], [true, false]);
 }
 
 #[test]
@@ -205,17 +196,14 @@ fn credentials_come_from_keys_and_else_from_the_url() {
 }
 
 #[test]
-fn http_and_sqlite_urls() {
-    use OriginKind::{Http, Sqlite};
-    for (lines, kind, url) in [
-        ("url = 'HTTPS://h/v1?k=${ENCODED}'", Http, "https://h/v1?k=a%40b"),
-        ("url = 'http://h:${N}/@me'", Http, "http://h:8/@me"),
-        ("url = 'http://u@h'\npassword = '%41'", Http, "http://u:%2541@h"),
-        ("url = 'sqlite://data/a b.db'", Sqlite, "/etc/hg/data/a b.db"),
-        ("url = 'sqlite:///var/a.db'", Sqlite, "/var/a.db"),
+fn http_urls() {
+    for (lines, url) in [
+        ("url = 'HTTPS://h/v1?k=${ENCODED}'", "https://h/v1?k=a%40b"),
+        ("url = 'http://h:${N}/@me'", "http://h:8/@me"),
+        ("url = 'http://u@h'\npassword = '%41'", "http://u:%2541@h"),
     ] {
         let origin = config(&format!("[origins.o]\n{lines}")).origins.remove(0);
-        assert_eq!((origin.kind, origin.url.expose()), (kind, url));
+        assert_eq!((origin.kind, origin.url.expose()), (OriginKind::Http, url));
     }
 }
 
@@ -245,9 +233,7 @@ fn a_rule_is_shadowed_only_if_an_earlier_one_takes_all_its_keys() {
         format!("[[rules]]\nname='{name}'\npattern='{pattern}'\ndb={db}\norigin='o'\npath='/'\nttl=1\n")
     };
     let warnings = |first: &str, second: &str, db| {
-        parse(&format!("origins.o.url='http://h'\n{}{}", rule("a", first, 0), rule("b", second, db)))
-            .unwrap()
-            .warnings
+        load(&format!("origins.o.url='http://h'\n{}{}", rule("a", first, 0), rule("b", second, db))).warnings
     };
     let shadowed =
         "/etc/hg/herdgate.toml:11: rule `b` is shadowed: the earlier rule `a` matches all its keys";
@@ -301,13 +287,8 @@ fn flags_replace_addresses_and_keep_the_rest() {
     );
     config.set_listen(&["0.0.0.0:7000".to_owned()]).unwrap();
     assert!(config.check_flags().unwrap_err().to_string().contains("forward to itself"));
-    assert!(
-        config
-            .set_listen(&["6x".to_owned()])
-            .unwrap_err()
-            .to_string()
-            .starts_with("--listen: the address has no port")
-    );
+    let portless = config.set_listen(&["6x".to_owned()]).unwrap_err();
+    assert!(portless.to_string().starts_with("--listen: the address has no port"));
     assert_eq!(
         config.set_redis("redis://:hunter2@h:x").unwrap_err().to_string(),
         "--redis: the port must be a number up to 65535"

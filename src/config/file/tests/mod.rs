@@ -62,8 +62,14 @@ fn parse(text: &str) -> Result<Loaded, ConfigError> {
 }
 
 #[track_caller]
+fn load(text: &str) -> Loaded {
+    parse(text).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The configuration in a file that gives no warning.
+#[track_caller]
 fn config(text: &str) -> Config {
-    let loaded = parse(text).unwrap_or_else(|error| panic!("{error}"));
+    let loaded = load(text);
     assert_eq!(loaded.warnings, [""; 0]);
     loaded.config
 }
@@ -73,11 +79,15 @@ fn error(text: &str) -> String {
     parse(text).map(|_| text).expect_err("this was accepted").to_string()
 }
 
+/// Each message must name its cause, and must not repeat `hunter2`, which is the secret in every test.
 #[track_caller]
 fn refuses(base: &str, cases: &[(&str, &str)]) {
     for (lines, cause) in cases {
         let error = error(&with(base, lines));
-        assert!(error.contains(cause), "{lines}\nshould say: {cause}\nbut says: {error}");
+        assert!(
+            error.contains(cause) && !error.contains("hunter2"),
+            "{lines}\nshould say: {cause}\nbut says: {error}"
+        );
     }
 }
 

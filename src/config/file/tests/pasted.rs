@@ -10,11 +10,6 @@ fn origin(url: &str, more: &str) -> String {
     format!("[origins.o]\nurl = '{url}'\n{more}")
 }
 
-#[track_caller]
-fn load(text: &str) -> Loaded {
-    parse(text).unwrap_or_else(|error| panic!("{error}"))
-}
-
 /// The database of a URL that gives no warning.
 #[track_caller]
 fn quiet(url: &str) -> Database {
@@ -216,8 +211,7 @@ fn what_stays_refused_shows_the_right_spelling() {
         ("https://h", "tls = { verify = false, ca_file = 'ca' }", "`ca_file` would have no effect"),
         ("https://h", "tls.server_name = 'a'", "only to Redis"),
     ] {
-        let error = error(&origin(url, more));
-        assert!(error.contains(cause) && !error.contains("hunter2"), "{url}\nshould say: {cause}\n{error}");
+        refuses(&origin(url, more), &[("", cause)]);
     }
     for (lines, cause) in [
         ("url = 'a.redis.cache.windows.net:6380,password=hunter2/=,ssl=True'", "as rediss://HOST:6380"),
@@ -231,14 +225,15 @@ fn what_stays_refused_shows_the_right_spelling() {
         ("url = 'rediss://h?ssl_cert_reqs=none'\ntls.ca_file = 'ca'", "a CA is named"),
         ("url = 'rediss://h?ssl_cert_reqs=none'\ntls.verify = true", "`verify` is true, and yet"),
     ] {
-        let error = error(&format!("[redis]\n{lines}"));
-        assert!(error.contains(cause) && !error.contains("hunter2"), "{lines}\nshould say: {cause}\n{error}");
+        refuses("[redis]", &[(lines, cause)]);
     }
 }
 
 #[test]
 fn sqlite_paths() {
     for (url, path) in [
+        ("sqlite://data/a b.db", "/etc/hg/data/a b.db"),
+        ("sqlite:///var/a.db", "/var/a.db"),
         ("jdbc:sqlite:a.db", "/etc/hg/a.db"),
         ("sqlite3:db/a.sqlite3", "/etc/hg/db/a.sqlite3"),
         ("file:./a.db", "/etc/hg/a.db"),

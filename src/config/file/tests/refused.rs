@@ -95,6 +95,7 @@ fn rules() {
             ("query = 'SELECT 1'", "`query` applies only to SQL origins"),
             ("json = { nulls = 'omit' }", "`nulls` applies only to SQL origins"),
             ("path = '/shops/<idd>'", "did you mean `id`?"),
+            ("path = '/shops/<id:int>'", "write `<id>` here"),
             ("path = '/shops/{id}'", "as `<id>`"),
             ("path = '/shops/:id'", "as `<id>`"),
             ("path = 'https://h/<id>'", "only the part"),
