@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hyper::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
@@ -139,7 +140,8 @@ pub struct Origin {
     pub url: Secret,
     /// Present for PostgreSQL and MySQL.
     pub database: Option<Database>,
-    pub headers: Vec<(String, Secret)>,
+    /// Each value is marked as sensitive, which hides it from `Debug`.
+    pub headers: HeaderMap,
     /// An HTTP proxy to reach the origin through.
     pub proxy: Option<Secret>,
     pub follow_redirects: bool,

@@ -20,8 +20,6 @@ use crate::telemetry::OriginMetrics;
 
 /// Timers fire late by a millisecond or more. Making up for this much keeps a high rate reachable.
 const RATE_SLACK: Duration = Duration::from_millis(10);
-/// Caps the spacing of an absurdly low rate, so that adding it to the clock cannot overflow.
-const MAX_SPACING: Duration = Duration::from_secs(365 * 86_400);
 /// One slot is kept for each idle rule, up to one in this many, so that a busy rule still gets most of them.
 const KEPT_SLOTS_DIVISOR: usize = 4;
 /// A rule starts no request while more bytes of its values than this are on their way to Redis. An origin that is
@@ -29,8 +27,7 @@ const KEPT_SLOTS_DIVISOR: usize = 4;
 const MOST_UNSTORED: usize = 8 * 1024 * 1024;
 
 pub struct Admission {
-    max_queue: usize,
-    queue_timeout: Duration,
+    config: Arc<config::Origin>,
     /// The time between the starts of two requests.
     spacing: Duration,
     metrics: Arc<OriginMetrics>,
@@ -80,30 +77,16 @@ pub struct Unstored {
     size: usize,
 }
 
-/// How a place stands.
-enum Standing {
-    Running,
-    /// It is still queued, and must look again at this time unless it is woken before.
-    Queued(Instant),
-    Refused(LoadError),
-}
-
 impl Admission {
-    pub fn new(config: &config::Origin, metrics: Arc<OriginMetrics>) -> Arc<Self> {
-        let spacing = |rate: f64| Duration::try_from_secs_f64(1.0 / rate).unwrap_or(MAX_SPACING);
-        Arc::new(Self {
-            max_queue: config.max_queue,
-            queue_timeout: config.queue_timeout,
-            spacing: config.rate_limit.map_or(Duration::ZERO, spacing).min(MAX_SPACING),
-            metrics,
-            stored: Notify::new(),
-            state: Mutex::new(State {
-                slots: config.max_concurrency,
-                rules: Slab::new(),
-                next_id: 0,
-                next_start: Instant::now(),
-            }),
-        })
+    pub fn new(config: Arc<config::Origin>, metrics: Arc<OriginMetrics>) -> Arc<Self> {
+        let spacing = config.rate_limit.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
+        let state = State {
+            slots: config.max_concurrency,
+            rules: Slab::new(),
+            next_id: 0,
+            next_start: Instant::now(),
+        };
+        Arc::new(Self { config, spacing, metrics, state: Mutex::new(state), stored: Notify::new() })
     }
 
     pub fn share(self: &Arc<Self>) -> Arc<Share> {
@@ -130,7 +113,7 @@ impl Admission {
                 state.next_start.max(now.checked_sub(RATE_SLACK).unwrap_or(now)) + self.spacing;
             state.rules[rule].start(rank);
         }
-        if state.queued() > self.max_queue {
+        if state.queued() > self.config.max_queue {
             state.evict();
         }
 
@@ -217,17 +200,14 @@ impl Share {
             state.rules[self.rule].queue.insert(rank, wake.clone());
             Place { share: self, rank }
         });
-        loop {
-            match place.standing(deadline) {
-                Standing::Running => return Ok(place),
-                Standing::Refused(error) => return Err(error),
-                Standing::Queued(until) => tokio::select! {
-                    () = wake.notified() => {}
-                    () = sleep_until(until) => self.admission.update(|_| ()),
-                    () = urgency.raised(), if place.rank.background => place.raise(),
-                },
+        while let Some(until) = place.queued_until(deadline)? {
+            tokio::select! {
+                () = wake.notified() => {}
+                () = sleep_until(until) => self.admission.update(|_| ()),
+                () = urgency.raised(), if place.rank.background => place.raise(),
             }
         }
+        Ok(place)
     }
 }
 
@@ -245,19 +225,20 @@ impl Drop for Unstored {
 }
 
 impl Place<'_> {
-    fn standing(&self, deadline: Instant) -> Standing {
+    /// When the place must look again unless it is woken before, or `None` once it is running.
+    fn queued_until(&self, deadline: Instant) -> Result<Option<Instant>, LoadError> {
         let Share { admission, rule } = self.share;
         let state = admission.state.lock();
         if state.rules[*rule].running.contains(&self.rank.id) {
-            Standing::Running
+            Ok(None)
         } else if !state.rules[*rule].queue.contains_key(&self.rank) {
-            Standing::Refused(LoadError::QueueFull)
+            Err(LoadError::QueueFull)
         } else if Instant::now() >= deadline {
-            Standing::Refused(LoadError::QueueTimeout(admission.queue_timeout))
+            Err(LoadError::QueueTimeout(admission.config.queue_timeout))
         } else if state.next() == Some((*rule, self.rank)) {
-            Standing::Queued(state.next_start.min(deadline))
+            Ok(Some(state.next_start.min(deadline)))
         } else {
-            Standing::Queued(deadline)
+            Ok(Some(deadline))
         }
     }
 

@@ -5,7 +5,7 @@
 //! missed while the one before it ran.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -19,6 +19,7 @@ use super::breaker::Subject;
 use super::error::{Blame, LoadError};
 use super::limits::RuleLimits;
 use super::sql::{Answer, Loaded, MAX_BATCH, Queries};
+use super::tally::Tally;
 use super::urgency::Urgency;
 
 /// The longest that a batch waits for the previous one, so that a slow query does not hold up other keys.
@@ -37,8 +38,8 @@ type Run = BoxFuture<'static, Arc<Answers>>;
 pub struct Batcher {
     limits: Arc<RuleLimits>,
     queries: Arc<Queries>,
-    /// Each load that is in a batch holds a clone, so the count of references counts them.
-    joined: Arc<()>,
+    /// The loads that are in a batch.
+    joined: Tally,
     latest: Mutex<Option<Latest>>,
 }
 
@@ -53,7 +54,7 @@ struct Latest {
 struct Batch {
     limits: Arc<RuleLimits>,
     queries: Arc<Queries>,
-    joined: Weak<()>,
+    joined: Tally,
     /// When the first member asked. Its deadlines are the batch's.
     asked: Instant,
     urgency: Urgency,
@@ -69,12 +70,12 @@ struct Members {
 
 impl Batcher {
     pub fn new(limits: Arc<RuleLimits>, queries: Arc<Queries>) -> Self {
-        Self { limits, queries, joined: Arc::default(), latest: Mutex::new(None) }
+        Self { limits, queries, joined: Tally::default(), latest: Mutex::new(None) }
     }
 
     /// `None` if the key has to be loaded alone.
     pub async fn load(&self, key: &str, urgency: &Urgency, asked: Instant) -> Option<Loaded> {
-        let _counted = self.joined.clone();
+        let _counted = self.joined.add();
         let (batch, mut run) = self.join(key, asked);
         let answers = tokio::select! {
             biased;
@@ -98,7 +99,7 @@ impl Batcher {
         let batch = Arc::new(Batch {
             limits: self.limits.clone(),
             queries: self.queries.clone(),
-            joined: Arc::downgrade(&self.joined),
+            joined: self.joined.clone(),
             asked,
             urgency: Urgency::background(),
             full: Notify::new(),
@@ -165,8 +166,7 @@ impl Batch {
 
     /// The keys of a large MGET all reserve their places at once, but join one by one as they get their leases.
     async fn wait_for_burst(&self) {
-        // The batcher's own reference is no load.
-        let on_their_way = || (self.limits.reserved() + 1).saturating_sub(self.joined.strong_count());
+        let on_their_way = || self.limits.reserved.get().saturating_sub(self.joined.get());
         if on_their_way() < BURST {
             return;
         }
@@ -195,20 +195,24 @@ impl Batch {
         self.members.lock().keys.len()
     }
 
-    async fn query(&self, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
+    async fn query(&self, keys: &[String]) -> Result<Vec<Answer<Loaded>>, LoadError> {
         match keys {
-            [_] => Ok(vec![Answer::Loaded(Ok(Box::pin(self.queries.load(keys)).await?))]),
+            [_] => Ok(vec![Answer::Found(Ok(Box::pin(self.queries.load(keys)).await?))]),
             _ => Box::pin(self.queries.load_many(keys)).await,
         }
     }
 
-    async fn distribute(&self, mut keys: Vec<String>, result: Result<Vec<Answer>, LoadError>) -> Answers {
+    async fn distribute(
+        &self,
+        mut keys: Vec<String>,
+        result: Result<Vec<Answer<Loaded>>, LoadError>,
+    ) -> Answers {
         match result {
             Ok(results) => {
                 let (mut answers, mut again) = (Answers::new(), Vec::new());
                 for (key, answer) in keys.into_iter().zip(results) {
                     match answer {
-                        Answer::Loaded(loaded) => drop(answers.insert(key, loaded)),
+                        Answer::Found(loaded) => drop(answers.insert(key, loaded)),
                         Answer::AskAgain => again.push(key),
                         Answer::AskAlone => {}
                     }

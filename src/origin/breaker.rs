@@ -4,7 +4,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
@@ -18,9 +17,7 @@ use crate::telemetry::{BreakerState, OriginMetrics};
 const MAX_FAILED_SUBJECTS: usize = 4096;
 
 pub struct Breaker {
-    origin: String,
-    threshold: u32,
-    cooldown: Duration,
+    config: Arc<config::Origin>,
     metrics: Arc<OriginMetrics>,
     state: Mutex<State>,
 }
@@ -67,15 +64,9 @@ impl Subject {
 }
 
 impl Breaker {
-    pub fn new(config: &config::Origin, metrics: Arc<OriginMetrics>) -> Self {
+    pub fn new(config: Arc<config::Origin>, metrics: Arc<OriginMetrics>) -> Self {
         metrics.set_breaker(BreakerState::Closed);
-        Self {
-            origin: config.name.clone(),
-            threshold: config.breaker_failures,
-            cooldown: config.breaker_cooldown,
-            metrics,
-            state: Mutex::default(),
-        }
+        Self { config, metrics, state: Mutex::default() }
     }
 
     /// Whether [`Self::attempt`] would succeed now.
@@ -99,7 +90,7 @@ impl Breaker {
         }
         let Some(open) = &state.open else { return Ok(()) };
         let since = if state.failed.contains(&subject) { open.last_failure } else { open.last_new_failure };
-        if open.probing || since.elapsed() < self.cooldown {
+        if open.probing || since.elapsed() < self.config.breaker_cooldown {
             return Err(LoadError::BreakerOpen(Box::new(open.cause.clone())));
         }
         Ok(())
@@ -110,7 +101,7 @@ impl Breaker {
         state.failed.clear();
         if state.open.take().is_some() {
             self.metrics.set_breaker(BreakerState::Closed);
-            tracing::info!(origin = self.origin, "the origin answers again; circuit breaker closed");
+            tracing::info!(origin = self.config.name, "the origin answers again; circuit breaker closed");
         }
     }
 
@@ -121,7 +112,7 @@ impl Breaker {
         // No key can be the reason that a connection is refused.
         let is_new = state.failed.insert(subject) || matches!(cause, LoadError::Connect(_));
         state.failures = state.failures.saturating_add(is_new.into());
-        if state.failures < self.threshold {
+        if state.failures < self.config.breaker_failures {
             return;
         }
         let now = Instant::now();
@@ -129,7 +120,7 @@ impl Breaker {
             Some(open) if !is_new => open.last_new_failure,
             Some(_) => now,
             None => {
-                tracing::warn!(origin = self.origin, %cause, "circuit breaker opened");
+                tracing::warn!(origin = self.config.name, %cause, "circuit breaker opened");
                 now
             }
         };
@@ -147,7 +138,7 @@ impl Attempt<'_> {
         if let Some(LoadError::RetryAfter { pause, .. }) = error {
             state.paused_until = state.paused_until.max(Some(Instant::now() + *pause));
         }
-        if state.openings != self.openings || breaker.threshold == 0 {
+        if state.openings != self.openings || breaker.config.breaker_failures == 0 {
             return;
         }
         match error.filter(|error| error.blame() == Blame::Origin) {

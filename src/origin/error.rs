@@ -19,8 +19,6 @@ pub enum SetupError {
     NoDatabase,
     #[error("its proxy is not a valid URL")]
     Proxy,
-    #[error("its header `{0}` has a character that HTTP does not allow")]
-    Header(String),
     #[error("cannot set up its HTTP client: {0}")]
     Client(String),
     #[error(transparent)]

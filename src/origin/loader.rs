@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 use tracing::{Instrument, error_span, info, warn};
 
@@ -13,9 +12,8 @@ use super::backend::Origin;
 use super::batch::Batcher;
 use super::breaker::Subject;
 use super::error::LoadError;
-use super::limits::RuleLimits;
-use super::reservation::Reservation;
-use super::sql::{MAX_BATCH, Queries};
+use super::limits::{Reservation, RuleLimits};
+use super::sql::{Loaded, MAX_BATCH, Queries};
 use super::trace::TraceId;
 use super::urgency::Urgency;
 use crate::config::{self, HttpRequest, Pattern, Request};
@@ -31,7 +29,7 @@ const MAX_LOGGED_KEY: usize = 256;
 pub struct Loader {
     rule: String,
     origin: Arc<Origin>,
-    limits: Arc<RuleLimits>,
+    pub(super) limits: Arc<RuleLimits>,
     pattern: Pattern,
     source: Source,
     metrics: Arc<RuleMetrics>,
@@ -46,7 +44,7 @@ enum Source {
 impl Loader {
     pub fn new(origin: Arc<Origin>, rule: &config::Rule, request: &Request, metrics: &Metrics) -> Self {
         let batches = matches!(request, Request::Sql(request) if request.batch.is_some());
-        let limits = Arc::new(origin.limits().for_rule(if batches { MAX_BATCH } else { 1 }));
+        let limits = Arc::new(origin.limits.for_rule(if batches { MAX_BATCH } else { 1 }));
         let source = match request {
             Request::Http(request) => Source::Http(request.clone()),
             Request::Sql(request) => {
@@ -73,13 +71,13 @@ impl Loader {
 
     /// Holds further loads back if too many bytes wait for Redis. Keep it until the value of this size is stored.
     pub fn unstored(&self, size: usize) -> Unstored {
-        self.limits.unstored(size)
+        self.limits.share.unstored(size)
     }
 
     /// The key's value, or `None` for absence, from a request that begins after this call.
     ///
     /// Ends within `queue_timeout + timeout`. Dropping the future frees its place and cancels its request.
-    pub async fn load(&self, key: &[u8], urgency: &Urgency) -> Result<Option<Bytes>, LoadError> {
+    pub async fn load(&self, key: &[u8], urgency: &Urgency) -> Loaded {
         let (asked, trace) = (Instant::now(), TraceId::random());
         let shown = logs_keys().then(|| String::from_utf8_lossy(&key[..key.len().min(MAX_LOGGED_KEY)]));
         let origin = &self.origin.config().name;
@@ -93,7 +91,7 @@ impl Loader {
         load.instrument(span).await
     }
 
-    fn report(&self, result: &Result<Option<Bytes>, LoadError>, took: Duration) {
+    fn report(&self, result: &Loaded, took: Duration) {
         let duration_ms = took.as_millis() as u64;
         let value = match result {
             Ok(value) => value,
@@ -137,11 +135,6 @@ impl Loader {
         self.call_for_rule(queries.warm_keys()).await
     }
 
-    #[cfg(test)]
-    pub(super) fn limits(&self) -> Arc<RuleLimits> {
-        self.limits.clone()
-    }
-
     /// Makes a request that is about no one key.
     async fn call_for_rule<T>(
         &self,
@@ -155,13 +148,7 @@ impl Loader {
     }
 
     /// Requests are boxed only once admitted: they are kilobytes large, and thousands of loads may be queued.
-    async fn fetch(
-        &self,
-        key: &[u8],
-        urgency: &Urgency,
-        asked: Instant,
-        trace: TraceId,
-    ) -> Result<Option<Bytes>, LoadError> {
+    async fn fetch(&self, key: &[u8], urgency: &Urgency, asked: Instant, trace: TraceId) -> Loaded {
         let captures = self.captures(key)?;
         match &self.source {
             Source::Http(request) => {

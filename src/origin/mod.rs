@@ -9,8 +9,8 @@ mod error;
 mod http;
 mod limits;
 mod loader;
-mod reservation;
 mod sql;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -21,7 +21,7 @@ pub use admission::Unstored;
 pub use backend::Origin;
 pub use db::{DbError, Rows, mysql, postgres};
 pub use error::{LoadError, SetupError};
+pub use limits::Reservation;
 pub use loader::Loader;
-pub use reservation::Reservation;
 pub use sql::{MAX_BATCH, camel_case, epoch_millis};
 pub use urgency::Urgency;

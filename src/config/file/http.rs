@@ -43,9 +43,9 @@ fn read_path(text: &str, place: Place, pattern: &Pattern) -> Result<Template> {
 
 fn read_body(text: &str, place: Place, pattern: &Pattern, origin: &Origin) -> Result<Template> {
     let body = template(text, place, pattern)?;
-    let other_type = origin.headers.iter().any(|(name, value)| {
-        name.eq_ignore_ascii_case("content-type") && !value.expose().to_lowercase().contains("json")
-    });
+    let content_type =
+        origin.headers.get("content-type").map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let other_type = content_type.is_some_and(|name| !name.to_lowercase().contains("json"));
     if other_type || !text.trim_start().starts_with(['{', '[']) {
         return Ok(body);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 
 use super::database_url::{self, SPELLING, Scheme};
 use super::place::{At, Place};
@@ -171,21 +171,21 @@ fn read_changes(
     })
 }
 
-fn read_headers(values: &BTreeMap<String, Verbatim>, place: Place) -> Result<Vec<(String, Secret)>> {
-    let mut headers = Vec::<(String, Secret)>::new();
+fn read_headers(values: &BTreeMap<String, Verbatim>, place: Place) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
     for place in place.children() {
-        let (name, value) = (place.name.trim(), values[place.name].0.trim());
-        let invalid =
-            |_| place.error("a header's name has only letters, digits and `-`, with no colon or space");
-        if [CONTENT_LENGTH, TRANSFER_ENCODING].contains(&HeaderName::try_from(name).map_err(invalid)?) {
+        let name = HeaderName::try_from(place.name.trim()).map_err(|_| {
+            place.error("a header's name has only letters, digits and `-`, with no colon or space")
+        })?;
+        if [CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) {
             return Err(place.refuse("is set by the proxy itself"));
         }
-        if headers.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
+        let mut value = HeaderValue::try_from(values[place.name].0.trim())
+            .map_err(|_| place.refuse("holds a line break or a control character"))?;
+        value.set_sensitive(true);
+        if headers.insert(name, value).is_some() {
             return Err(place.refuse("is given twice"));
         }
-        HeaderValue::try_from(value)
-            .map_err(|_| place.refuse("holds a line break or a control character"))?;
-        headers.push((name.to_owned(), Secret::new(value)));
     }
     Ok(headers)
 }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Proxy, Request, Response, Url};
 
@@ -22,14 +22,14 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(config: &config::Origin, base: &Url, headers: &HeaderMap) -> Result<Self, SetupError> {
+    pub fn new(config: &config::Origin, base: &Url) -> Result<Self, SetupError> {
         let tls = tls(config, base)?;
         let build = |idle_connections| {
             let builder = reqwest::Client::builder()
                 .tls_backend_preconfigured(tls.clone())
                 .user_agent(concat!("herdgate/", env!("CARGO_PKG_VERSION")))
                 .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, CODINGS)]))
-                .default_headers(headers.clone())
+                .default_headers(config.headers.clone())
                 .redirect(Policy::none())
                 .connect_timeout(connect_timeout(config))
                 .pool_max_idle_per_host(idle_connections)
@@ -64,16 +64,6 @@ impl Client {
         };
         result.inspect(|_| self.has_answered.store(true, Relaxed)).map_err(failure)
     }
-}
-
-pub fn headers(config: &config::Origin) -> Result<HeaderMap, SetupError> {
-    let header = |(name, value): &(String, config::Secret)| {
-        let invalid = || SetupError::Header(name.clone());
-        let mut value = HeaderValue::from_bytes(value.expose().trim().as_bytes()).map_err(|_| invalid())?;
-        value.set_sensitive(true);
-        Ok((HeaderName::try_from(name).map_err(|_| invalid())?, value))
-    };
-    config.headers.iter().map(header).collect()
 }
 
 fn tls(config: &config::Origin, base: &Url) -> Result<rustls::ClientConfig, TlsError> {

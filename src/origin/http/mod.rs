@@ -30,11 +30,10 @@ pub struct Service {
 impl Service {
     pub fn new(config: &config::Origin) -> Result<Self, SetupError> {
         let base = Url::parse(config.url.expose()).map_err(|cause| SetupError::Url(cause.to_string()))?;
-        let headers = client::headers(config)?;
         Ok(Self {
-            client: Client::new(config, &base, &headers)?,
+            client: Client::new(config, &base)?,
             base,
-            headers,
+            headers: config.headers.clone(),
             max_redirects: if config.follow_redirects { MAX_REDIRECTS } else { 0 },
             max_size: config.max_response_size,
         })

@@ -10,18 +10,18 @@ use unicode_normalization::char::is_combining_mark;
 
 use super::table::Cell;
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Share {
-    /// Indexes of rows; none for a key that has none.
-    Rows(Vec<usize>),
-    /// It has no rows, unless it equals another key. A batch of only such keys tells.
-    Unsure,
+/// What a batch found out about one key.
+#[derive(Debug, PartialEq)]
+pub enum Answer<T> {
+    Found(T),
+    /// It has no rows, unless it equals another key. A batch of only such keys tells. Never given to all keys.
+    AskAgain,
     /// Only a query for this key alone tells.
-    Ambiguous,
+    AskAlone,
 }
 
-/// `rows` holds each row's key.
-pub fn assign(keys: &[String], rows: &[&Cell]) -> Vec<Share> {
+/// `rows` holds each row's key. `found` is given the indexes of a key's rows, which may be none.
+pub fn assign<T>(keys: &[String], rows: &[&Cell], found: impl Fn(&[usize]) -> T) -> Vec<Answer<T>> {
     // An integer equals only one plain spelling of a whole number.
     let is_exact = rows.iter().all(|row| matches!(row, Cell::Integer(_)))
         && keys.iter().all(|key| key.parse::<i128>().is_ok_and(|number| number.to_string() == *key));
@@ -34,21 +34,21 @@ pub fn assign(keys: &[String], rows: &[&Cell]) -> Vec<Share> {
         match row.as_capture().and_then(|key| classes.get_mut(&class(key))) {
             Some((_, own)) => own.push(at),
             // This row could be anyone's.
-            None => return vec![Share::Ambiguous; keys.len()],
+            None => return keys.iter().map(|_| Answer::AskAlone).collect(),
         }
     }
-    let share = |key: &String| {
+    let answer = |key: &String| {
         let spells_it =
             |at: &usize| rows[*at].as_capture().is_some_and(|text| text.eq_ignore_ascii_case(key));
         match &classes[&class(key)] {
-            (_, own) if own.is_empty() && !rows.is_empty() && !is_exact => Share::Unsure,
+            (_, own) if own.is_empty() && !rows.is_empty() && !is_exact => Answer::AskAgain,
             (count, own) if own.is_empty() || (*count == 1 && own.iter().all(spells_it)) => {
-                Share::Rows(own.clone())
+                Answer::Found(found(own))
             }
-            _ => Share::Ambiguous,
+            _ => Answer::AskAlone,
         }
     };
-    keys.iter().map(share).collect()
+    keys.iter().map(answer).collect()
 }
 
 /// The same for spellings that a database may call equal. To take too many for the same only costs queries.
@@ -67,27 +67,27 @@ fn fold(key: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::Share::{Ambiguous, Rows, Unsure};
+    use super::Answer::{AskAgain, AskAlone, Found};
     use super::*;
 
-    fn shares(keys: &[&str], rows: &[&str]) -> Vec<Share> {
+    fn answers(keys: &[&str], rows: &[&str]) -> Vec<Answer<Vec<usize>>> {
         let keys: Vec<_> = keys.iter().map(|key| key.to_string()).collect();
         let cell = |text: &&str| {
             text.parse().map_or(Cell::Text(text.to_string()), |n: i64| Cell::Integer(n.to_string()))
         };
-        assign(&keys, &rows.iter().map(cell).collect::<Vec<_>>().iter().collect::<Vec<_>>())
+        assign(&keys, &rows.iter().map(cell).collect::<Vec<_>>().iter().collect::<Vec<_>>(), <[_]>::to_vec)
     }
 
     #[test]
     fn only_doubt_costs_another_query() {
         assert_eq!(
-            shares(&["1", "2", "3"], &["3", "1", "3"]),
-            [Rows(vec![1]), Rows(vec![]), Rows(vec![0, 2])]
+            answers(&["1", "2", "3"], &["3", "1", "3"]),
+            [Found(vec![1]), Found(vec![]), Found(vec![0, 2])]
         );
         assert_eq!(
-            shares(&["tea", "Tea", "x", "y"], &["tea", "X"]),
-            [Ambiguous, Ambiguous, Rows(vec![1]), Unsure]
+            answers(&["tea", "Tea", "x", "y"], &["tea", "X"]),
+            [AskAlone, AskAlone, Found(vec![1]), AskAgain]
         );
-        assert_eq!(shares(&["ø", "茶"], &[]), [Rows(vec![]), Rows(vec![])]);
+        assert_eq!(answers(&["ø", "茶"], &[]), [Found(vec![]), Found(vec![])]);
     }
 }

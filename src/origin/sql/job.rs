@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::statement::{Param, Statement};
+use crate::config::OriginKind;
 
 /// Room for column names and the protocol's framing around the largest row.
 const ROW_OVERHEAD: usize = 64 << 10;
@@ -20,6 +21,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// Asks only for the columns of `query`.
+    pub fn describe(query: &str, kind: OriginKind) -> Self {
+        Self::prepare(Arc::new(Statement::new(query, kind)))
+    }
+
     pub fn prepare(statement: Arc<Statement>) -> Self {
         Self { statement, params: None, max_size: usize::MAX, instants: false, bytes: false }
     }

@@ -1,7 +1,6 @@
 //! SQL origins. A driver turns a job into a table, and the rest is the same for every database.
 
 mod assign;
-mod database;
 mod job;
 mod mysql;
 mod place;
@@ -13,7 +12,13 @@ mod sqlite;
 mod statement;
 mod table;
 
-pub use self::database::{Database, TextTable};
-pub use self::queries::{Answer, Queries};
+pub use self::assign::Answer;
+pub use self::job::Job;
+pub use self::mysql::Mysql;
+pub use self::pool::Pool;
+pub use self::postgres::Postgres;
+pub use self::queries::Queries;
 pub use self::render::{Loaded, camel_case, epoch_millis};
-pub use self::statement::MAX_BATCH;
+pub use self::sqlite::Sqlite;
+pub use self::statement::{MAX_BATCH, Param};
+pub use self::table::{Table, TextTable};

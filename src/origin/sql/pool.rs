@@ -79,11 +79,8 @@ impl<D: Driver> Pool<D> {
                 result => return result,
             }
         }
-        self.run_on(self.open().await?, job).await
-    }
-
-    async fn open(&self) -> Result<Pooled<D::Connection>, LoadError> {
-        Ok(Pooled { connection: self.driver.connect().await?, opened: Instant::now(), used: Instant::now() })
+        let connection = self.driver.connect().await?;
+        self.run_on(Pooled { connection, opened: Instant::now(), used: Instant::now() }, job).await
     }
 
     async fn run_on(self: &Arc<Self>, pooled: Pooled<D::Connection>, job: &Job) -> Result<Table, LoadError> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::assign::{Share, assign};
+use super::assign::{Answer, assign};
 use super::job::Job;
 use super::render::{Loaded, Renderer};
 use super::statement::{MAX_BATCH, Param, Statement};
@@ -15,14 +15,6 @@ use crate::origin::error::{LoadError, one_line};
 
 /// Room for tens of millions of keys; `max_response_size` is meant for one value.
 const MAX_WARM_SIZE: usize = 256 << 20;
-
-/// What a batch found out about one key.
-pub enum Answer {
-    Loaded(Loaded),
-    /// A batch of only the keys with this answer will tell. Never given to all keys.
-    AskAgain,
-    AskAlone,
-}
 
 pub struct Queries {
     request: SqlRequest,
@@ -65,55 +57,49 @@ impl Queries {
     }
 
     pub async fn load(&self, captures: &[String]) -> Loaded {
-        let table = self.run(&self.job(self.single.clone(), self.params(captures).collect())).await?;
+        let table = self.origin.run(&self.job(self.single.clone(), self.params(captures).collect())).await?;
         let rows: Vec<_> = table.rows.iter().map(Vec::as_slice).collect();
         self.renderer(table.columns.iter().enumerate())?.render(&rows)
     }
 
     /// One answer for each of `keys`, which are distinct values of the pattern's only capture.
-    pub async fn load_many(&self, keys: &[String]) -> Result<Vec<Answer>, LoadError> {
+    pub async fn load_many(&self, keys: &[String]) -> Result<Vec<Answer<Loaded>>, LoadError> {
         let batch = self.request.batch.as_ref().ok_or(LoadError::WrongKind)?;
         let params: Vec<_> = keys.iter().map(|key| self.param(0, key)).collect();
         let statement = self.batch_statement(batch, keys.len());
         let params = statement.list_params(&params, self.origin.config().kind);
-        let table = self.run(&self.job(statement, params)).await?;
+        let table = self.origin.run(&self.job(statement, params)).await?;
         if table.rows.is_empty() {
             let nothing = self.renderer(std::iter::empty())?.render(&[]);
-            return Ok(keys.iter().map(|_| Answer::Loaded(nothing.clone())).collect());
+            return Ok(keys.iter().map(|_| Answer::Found(nothing.clone())).collect());
         }
         let layout = self.layout(batch, &table).await?;
         let renderer = self.renderer(layout.columns.iter().map(|(at, name)| (*at, name)))?;
         let row_keys: Vec<_> = table.rows.iter().map(|row| &row[layout.key]).collect();
-        let answer = |share| match share {
-            Share::Rows(rows) => {
-                Answer::Loaded(renderer.render(&rows.iter().map(|at| &*table.rows[*at]).collect::<Vec<_>>()))
-            }
-            Share::Unsure => Answer::AskAgain,
-            Share::Ambiguous => Answer::AskAlone,
-        };
-        Ok(assign(keys, &row_keys).into_iter().map(answer).collect())
+        let render =
+            |own: &[usize]| renderer.render(&own.iter().map(|at| &*table.rows[*at]).collect::<Vec<_>>());
+        Ok(assign(keys, &row_keys, render))
     }
 
     pub async fn verify(&self) -> Result<(), LoadError> {
-        let single = self.run(&Job::prepare(self.single.clone())).await?;
+        let single = self.origin.run(&Job::prepare(self.single.clone())).await?;
         self.renderer(single.columns.iter().enumerate())?;
         if let Some(batch) = &self.request.batch {
-            let table = self
-                .run(&Job::prepare(self.batch_statement(batch, 1)))
-                .await
-                .map_err(within("batch_query"))?;
-            self.layout(batch, &table).await?;
+            let job = Job::prepare(self.batch_statement(batch, 1));
+            self.layout(batch, &self.origin.run(&job).await.map_err(within("batch_query"))?).await?;
         }
-        if let Some(statement) = self.warm_statement() {
-            self.capture_columns(&self.run(&Job::prepare(statement)).await.map_err(within("warm_query"))?)?;
+        if let Some(query) = &self.request.warm_query {
+            let job = Job::describe(query, self.origin.config().kind);
+            self.capture_columns(&self.origin.run(&job).await.map_err(within("warm_query"))?)?;
         }
         Ok(())
     }
 
     pub async fn warm_keys(&self) -> Result<Option<Vec<Result<Vec<u8>, String>>>, LoadError> {
-        let Some(statement) = self.warm_statement() else { return Ok(None) };
-        let job = Job { params: Some(Vec::new()), max_size: MAX_WARM_SIZE, ..Job::prepare(statement) };
-        let table = self.run(&job).await.map_err(within("warm_query"))?;
+        let Some(query) = &self.request.warm_query else { return Ok(None) };
+        let job = Job::describe(query, self.origin.config().kind);
+        let job = Job { params: Some(Vec::new()), max_size: MAX_WARM_SIZE, ..job };
+        let table = self.origin.run(&job).await.map_err(within("warm_query"))?;
         let columns = if table.rows.is_empty() { Vec::new() } else { self.capture_columns(&table)? };
         let key = |(at, row): (usize, &Vec<Cell>)| {
             let values: Option<Vec<_>> =
@@ -127,22 +113,11 @@ impl Queries {
         Ok(Some(table.rows.iter().enumerate().map(key).collect()))
     }
 
-    async fn run(&self, job: &Job) -> Result<Table, LoadError> {
-        self.origin.database()?.run(job).await
-    }
-
     /// Rounding the length up keeps the number of prepared statements small.
     fn batch_statement(&self, batch: &Batch, keys: usize) -> Arc<Statement> {
         let length = keys.next_power_of_two();
         let statement = || Arc::new(Statement::with_list(&batch.query, self.origin.config().kind, length));
         self.many[length.ilog2() as usize].get_or_init(statement).clone()
-    }
-
-    fn warm_statement(&self) -> Option<Arc<Statement>> {
-        self.request
-            .warm_query
-            .as_ref()
-            .map(|query| Arc::new(Statement::new(query, self.origin.config().kind)))
     }
 
     /// For each capture, its column in `warm_query`: by name, or else by position.
@@ -168,7 +143,7 @@ impl Queries {
             table.column(name).ok_or_else(missing)
         };
         let key = find(&batch.key, "which batch_key names")?;
-        let single = self.run(&Job::prepare(self.single.clone())).await?;
+        let single = self.origin.run(&Job::prepare(self.single.clone())).await?;
         let locate = |name: String| match find(&name, "which query has") {
             // A lone value needs no name: it is the column that is not the key.
             Err(_) if self.request.shape == Shape::Value && table.columns.len() == 2 => Ok((1 - key, name)),

@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use crate::origin::db::Rows;
 use crate::origin::error::LoadError;
 
 pub struct Table {
@@ -10,6 +11,13 @@ pub struct Table {
     pub rows: Vec<Vec<Cell>>,
     size: usize,
     max_size: usize,
+}
+
+/// A result whose cells are spelt as they would be in a key.
+pub struct TextTable {
+    /// May be empty when there are no rows.
+    pub columns: Vec<String>,
+    pub rows: Rows,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,6 +48,17 @@ impl Table {
         }
         self.rows.push(row);
         Ok(())
+    }
+
+    pub fn into_text(self) -> Result<TextTable, LoadError> {
+        let text = |cell: &Cell| match (cell, cell.as_capture()) {
+            (Cell::Binary(_), None) => {
+                Err(LoadError::Columns("a binary cell cannot be part of a key".into()))
+            }
+            (_, text) => Ok(text.map(str::to_owned)),
+        };
+        let rows = self.rows.iter().map(|row| row.iter().map(text).collect()).collect::<Result<_, _>>()?;
+        Ok(TextTable { columns: self.columns, rows })
     }
 
     /// Unquoted names ignore case in SQL, so an exact match is preferred but not required.

@@ -1,5 +1,5 @@
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, maybe_done};
 use tokio::time::{Instant, advance, sleep};
 
 use super::*;
@@ -16,9 +16,9 @@ fn batch(query: &str, key: &str) -> String {
     format!("batch_query = '{query}'\nbatch_key = '{key}'\n")
 }
 
-fn by_id(database: &Database, tune: impl FnOnce(&mut config::Origin)) -> Rig {
+fn by_id(database: &Database) -> Rig {
     let more = batch("SELECT * FROM shop WHERE id IN (?);", "id");
-    Rig::tuned(&database.url, "k:<id:int>", &database.rule("SELECT * FROM shop WHERE id = ?", &more), tune)
+    database.rig("k:<id:int>", "SELECT * FROM shop WHERE id = ?", &more)
 }
 
 fn keys(names: impl IntoIterator<Item = impl std::fmt::Display>) -> Vec<String> {
@@ -46,15 +46,14 @@ async fn five_hundred_keys_that_trickle_in_cost_at_most_five_queries() {
     for engine in Engine::servers() {
         for (group, pause) in [(500, 0), (10, 1), (5, 1), (100, 10), (10, 10)] {
             let database = shops(engine);
-            let (rig, keys) = (by_id(&database, |origin| origin.max_concurrency = 100), keys(1..=500));
+            let (rig, keys) = (by_id(&database).tuned("max_concurrency = 100"), keys(1..=500));
             // The clock moves only as told while keys arrive, so a busy machine cannot stretch the pauses.
             tokio::time::pause();
             let _announced: Vec<_> =
                 keys.iter().map(|_| rig.loader.reserve(&Urgency::waiting()).unwrap()).collect();
             let mut loads = Vec::new();
             for keys in keys.chunks(group) {
-                loads
-                    .extend(keys.iter().map(|key| futures_util::future::maybe_done(Box::pin(rig.load(key)))));
+                loads.extend(keys.iter().map(|key| maybe_done(Box::pin(rig.load(key)))));
                 loads.iter_mut().for_each(|load| _ = load.now_or_never());
                 advance(Duration::from_millis(pause)).await;
                 loads.iter_mut().for_each(|load| _ = load.now_or_never());
@@ -73,7 +72,7 @@ async fn five_hundred_keys_that_trickle_in_cost_at_most_five_queries() {
 #[tokio::test(start_paused = true)]
 async fn a_lone_miss_is_sent_at_once() {
     let database = shops(Engine::Sqlite);
-    let rig = by_id(&database, |_| {});
+    let rig = by_id(&database);
     for key in keys(1..=3) {
         let asked = Instant::now();
         rig.value(&key).await;
@@ -87,10 +86,7 @@ async fn keys_that_miss_while_a_query_runs_share_the_next_one() {
     let more = batch("SELECT id, kind FROM shop WHERE id IN (?)", "id") + "shape = 'value'";
     let rig = database.rig("k:<id:int>", "SELECT kind FROM shop, pg_sleep(600) WHERE id = ?", &more);
     let mut first = Box::pin(rig.load("k:1"));
-    tokio::select! {
-        result = &mut first => panic!("{result:?}"),
-        () = until("the first query runs", || database.running("pg_sleep") == 1) => {}
-    }
+    database.begin(&mut first, "pg_sleep").await;
     tokio::time::pause();
     let mut later = Vec::new();
     for key in ["k:2", "k:3", "k:4"] {
@@ -149,7 +145,7 @@ async fn a_batched_value_is_the_single_one() {
 async fn the_size_limit_is_each_values_own() {
     let database = shops(Engine::Sqlite);
     database.sql("UPDATE shop SET shop_name = hex(zeroblob(100)) WHERE id = 7");
-    let results = by_id(&database, |origin| origin.max_response_size = 100).together(&keys(1..=20)).await;
+    let results = by_id(&database).tuned("max_response_size = 100").together(&keys(1..=20)).await;
     assert_eq!(results[6], Err(LoadError::TooLarge(100)));
     assert_eq!(results.iter().flatten().flatten().count(), 19);
 }
@@ -160,25 +156,21 @@ async fn a_key_never_joins_a_query_that_has_begun() {
     let more = batch("SELECT id, kind FROM shop, pg_sleep(kind) WHERE id IN (?)", "id") + "shape = 'value'";
     let rig = database.rig("k:<id:int>", "SELECT kind FROM shop WHERE id = ?", &more);
     let early = keys([1, 149]);
-    let late = async {
-        until("the batch runs", || database.running("pg_sleep") == 1).await;
-        database.sql("UPDATE shop SET kind = 0 WHERE id = 1");
-        rig.value("k:1").await
-    };
-    tokio::select! {
-        results = rig.together(&early) => panic!("{results:?}"),
-        value = late => assert_eq!(value, "0"),
-    }
+    let mut early = Box::pin(rig.together(&early));
+    database.begin(&mut early, "pg_sleep").await;
+    database.sql("UPDATE shop SET kind = 0 WHERE id = 1");
+    assert_eq!(rig.value("k:1").await, "0");
+    drop(early);
     until("the batch is cancelled with its last member", || database.running("pg_sleep") == 0).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_queued_batch_takes_more_keys_and_their_urgency_and_outlives_its_first_member() {
     let database = shops(Engine::Sqlite);
-    let rig = by_id(&database, |origin| origin.max_concurrency = 1);
+    let rig = by_id(&database).tuned("max_concurrency = 1");
     let (second, background) = (Duration::from_secs(1), Urgency::background());
     let hold = |urgency| {
-        rig.limits.call(new_subject(), urgency, Instant::now(), async { sleep(second).map(Ok).await })
+        rig.loader.limits.call(new_subject(), urgency, Instant::now(), async { sleep(second).map(Ok).await })
     };
     let first = tokio::time::timeout(second * 3 / 4, rig.loader.load(b"k:1", &background));
     let reader = async {

@@ -11,7 +11,7 @@ use x509_cert::der::{Decode, Encode};
 
 use super::web::{Web, reply};
 use super::*;
-use crate::config::{ClientTls, ListenerTls};
+use crate::config::ListenerTls;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -104,13 +104,11 @@ impl Identity {
 
 /// Why a load from `server` at 127.0.0.1 fails if `ca` is named, or else under `verify = false`.
 async fn refusal(server: ServerConfig, ca: Option<&str>) -> Option<String> {
-    let (web, file) =
-        (Web::start_with(Some(server), |_| reply(200, "v")).await, tempfile::NamedTempFile::new().unwrap());
+    let web = Web::start_with(Some(server), |_| reply(200, "v")).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, ca.unwrap_or_default()).unwrap();
-    let tls =
-        ClientTls { ca_file: ca.map(|_| file.path().into()), verify: ca.is_some(), ..ClientTls::default() };
-    let rig = Rig::tuned(&web.url, "k", "path = '/'", |origin| origin.tls = tls);
-    rig.load("k").await.err().map(|error| error.to_string())
+    let tls = ca.map_or("tls.verify = false".into(), |_| format!("tls.ca_file = {:?}", file.path()));
+    web.rig().tuned(&tls).load("k:a").await.err().map(|error| error.to_string())
 }
 
 #[tokio::test]

@@ -4,16 +4,20 @@ use super::*;
 
 const MILLIS: &str = "json = { times = 'epoch_millis', time_zone = 'Asia/Shanghai' }";
 
-/// Each case is a column's type, a literal and the JSON expected for it.
-async fn check(database: &Database, more: &str, cases: &[(&str, &str, &str)]) {
+/// Each case is a column's type, a literal and the JSON expected for it. A time also has its JSON under `epoch_millis`,
+/// which must change no other.
+async fn check(database: &Database, others: &[(&str, &str, &str)], times: &[(&str, &str, &str, &str)]) {
+    let cases: Vec<_> =
+        others.iter().map(|it| (it.0, it.1, it.2, it.2)).chain(times.iter().copied()).collect();
     let list = |item: &dyn Fn(usize) -> String| (0..cases.len()).map(item).collect::<Vec<_>>().join(",");
     let columns = list(&|at| format!("c{at} {}", cases[at].0));
     let values = list(&|at| cases[at].1.to_owned());
-    database.sql(&format!(
-        "DROP TABLE IF EXISTS t; CREATE TABLE t ({columns}); INSERT INTO t VALUES ({values});"
-    ));
-    let expected = format!("{{{}}}", list(&|at| format!("\"c{at}\":{}", cases[at].2)));
-    assert_eq!(database.rig("k", "SELECT * FROM t", more).value("k").await, expected);
+    database.sql(&format!("CREATE TABLE t ({columns}); INSERT INTO t VALUES ({values});"));
+    for more in ["", MILLIS] {
+        let members =
+            list(&|at| format!("\"c{at}\":{}", if more == MILLIS { cases[at].3 } else { cases[at].2 }));
+        assert_eq!(database.rig("k", "SELECT * FROM t", more).value("k").await, format!("{{{members}}}"));
+    }
 }
 
 #[tokio::test]
@@ -43,8 +47,6 @@ async fn postgres() {
         ("pair", "(1, 'x')", r#"{"a":1,"b":"x"}"#),
         ("text", "'2020-01-01T00:00:00'", r#""2020-01-01T00:00:00""#),
     ];
-    check(&database, "", &cases).await;
-    check(&database, MILLIS, &cases).await;
     let times = [
         ("date", "'1970-01-02'", r#""1970-01-02""#, "57600000"),
         ("timestamp", "'1970-01-01 08:00:01.5'", r#""1970-01-01T08:00:01.5""#, "1500"),
@@ -52,7 +54,7 @@ async fn postgres() {
         ("timestamptz", "'1970-01-01 01:00:03+01'", r#""1970-01-01T00:00:03+00:00""#, "3000"),
         ("date[]", "'{1970-01-02,NULL}'", r#"["1970-01-02",null]"#, "[57600000,null]"),
     ];
-    check_times(&database, &times).await;
+    check(&database, &cases, &times).await;
 }
 
 #[tokio::test]
@@ -85,21 +87,15 @@ async fn mariadb() {
         ("TIME", "'00:00:00'", r#""00:00:00""#),
         ("TIMESTAMP", "0", r#""0000-00-00T00:00:00""#),
     ];
-    check(&database, "", &cases).await;
-    check(&database, MILLIS, &cases).await;
-    let sorted = database.rig(
-        "k",
-        "SELECT c16 FROM (SELECT * FROM t UNION ALL SELECT * FROM t) u ORDER BY c1 LIMIT 1",
-        "",
-    );
-    assert_eq!(sorted.value("k").await, r#"{"c16":{"a_b": [1.50, null]}}"#);
     let times = [
         ("DATE", "'1970-01-02'", r#""1970-01-02""#, "57600000"),
         ("DATETIME(6)", "'1970-01-01 08:00:01.5'", r#""1970-01-01T08:00:01.5""#, "1500"),
         ("DATETIME", "'1970-01-02'", r#""1970-01-02T00:00:00""#, "57600000"),
         ("TIMESTAMP", "FROM_UNIXTIME(3)", r#""1970-01-01T00:00:03""#, "3000"),
     ];
-    check_times(&database, &times).await;
+    check(&database, &cases, &times).await;
+    let sorted = "SELECT c16 FROM (SELECT * FROM t UNION ALL SELECT * FROM t) u ORDER BY c1 LIMIT 1";
+    assert_eq!(database.rig("k", sorted, "").value("k").await, r#"{"c16":{"a_b": [1.50, null]}}"#);
 }
 
 #[tokio::test]
@@ -117,20 +113,12 @@ async fn sqlite() {
         ("BLOB", "x'00ff'", r#""AP8=""#),
         ("DATETIME", "'soon'", r#""soon""#),
     ];
-    check(&database, "", &cases).await;
-    check(&database, MILLIS, &cases).await;
     let times = [
         ("DATE", "'1970-01-02'", r#""1970-01-02""#, "57600000"),
         ("datetime", "'1970-01-01 08:00:01.5'", r#""1970-01-01 08:00:01.5""#, "1500"),
         ("TIMESTAMP", "'1970-01-01T00:00:03Z'", r#""1970-01-01T00:00:03Z""#, "3000"),
     ];
-    check_times(&database, &times).await;
-}
-
-/// As [`check`], with the JSON expected by default and then under `epoch_millis`.
-async fn check_times(database: &Database, cases: &[(&str, &str, &str, &str)]) {
-    check(database, "", &cases.iter().map(|case| (case.0, case.1, case.2)).collect::<Vec<_>>()).await;
-    check(database, MILLIS, &cases.iter().map(|case| (case.0, case.1, case.3)).collect::<Vec<_>>()).await;
+    check(&database, &cases, &times).await;
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ async fn chosen(ports: &[u16], target: &str) -> Result<u16, LoadError> {
     let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
     let url =
         format!("postgres://shared:{PASSWORD}@{}/shared?target_session_attrs={target}", hosts.join(","));
-    let rig = Rig::new(&url, "k", &format!("query = 'SELECT inet_server_port()'\n{VALUE}"));
+    let rig = Rig::new(&url, "k", &value_of("SELECT inet_server_port()"));
     Ok(rig.load("k").await?.unwrap().parse().unwrap())
 }
 
@@ -61,8 +61,7 @@ async fn a_server_that_never_answers_is_this_proxys_trouble() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     for scheme in ["postgres", "mysql"] {
         let url = format!("{scheme}://app@{}/shop", silent.local_addr().unwrap());
-        let rig =
-            Rig::tuned(&url, "k", "query = 'SELECT 1'", |origin| origin.timeout = Duration::from_millis(200));
+        let rig = Rig::new(&url, "k", "query = 'SELECT 1'").tuned("timeout = '200ms'");
         assert_eq!(rig.load("k").await, Err(LoadError::Connect("timed out".into())));
     }
 }
@@ -70,16 +69,16 @@ async fn a_server_that_never_answers_is_this_proxys_trouble() {
 #[tokio::test]
 async fn a_unix_socket_needs_no_tls() {
     for engine in Engine::servers() {
-        let database = Database::new(engine);
+        let mut database = Database::new(engine);
         let (folder, port, name) =
             (database.server().folder.display(), database.server().port, &database.name);
-        let url = match engine {
+        database.url = match engine {
             Engine::Postgres => {
                 format!("postgres://{name}@/{name}?host={folder}&port={port}&sslmode=require")
             }
             _ => format!("mysql://{name}:{PASSWORD}@localhost/{name}?socket={folder}/socket"),
         };
-        assert_eq!(Rig::new(&url, "k", &database.rule("SELECT 1", VALUE)).value("k").await, "1");
+        assert_eq!(database.rig("k", "SELECT 1", VALUE).value("k").await, "1");
     }
 }
 

@@ -1,5 +1,4 @@
 use std::io::Read;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
@@ -7,13 +6,12 @@ use futures_util::future::join_all;
 
 use super::web::{Web, reply};
 use super::*;
-use crate::config::Secret;
 use crate::telemetry::LoadResult;
 
 const PATH: &str = "path = '/<name>'";
 
-fn header(name: &str, value: &str) -> Vec<(String, Secret)> {
-    vec![(name.into(), Secret::new(value))]
+fn moved(status: u16, to: &str) -> String {
+    format!("HTTP/1.1 {status} X\r\nlocation: {to}\r\ncontent-length: 0\r\n\r\n")
 }
 
 #[tokio::test]
@@ -22,7 +20,7 @@ async fn the_status_tells_value_absence_and_failure_apart() {
         reply(target[1..].parse().unwrap(), if target == "/200" { " 茶\r\n" } else { "" })
     })
     .await;
-    let rig = Rig::new(&web.url, "k:<name>", PATH);
+    let rig = web.rig();
     assert_eq!(rig.loader.typical_time(), Duration::ZERO);
     assert_eq!(rig.value("k:200").await, " 茶\r\n");
     assert_eq!(rig.value("k:204").await, "");
@@ -61,9 +59,8 @@ async fn captures_stay_text_in_a_body() {
     for (content_type, body, expected) in cases {
         let web = Web::start(|_| reply(200, "")).await;
         let rule = format!("method = 'POST'\npath = '/q'\nbody = '{body}'");
-        let rig = Rig::tuned(&web.url, "k:<id:int>:<name>", &rule, |origin| {
-            origin.headers = content_type.map_or(Vec::new(), |value| header("Content-Type", value));
-        });
+        let header = content_type.map(|name| format!("headers.Content-Type = '{name}'"));
+        let rig = Rig::new(&web.url, "k:<id:int>:<name>", &rule).tuned(&header.unwrap_or_default());
         rig.value(r#"k:-7:&"\茶"#).await;
         let request = web.requests().remove(0);
         assert!(request.starts_with("POST /q ") && request.ends_with(expected), "{request}");
@@ -96,7 +93,7 @@ async fn a_large_answer_is_refused_before_its_end() {
         _ => reply(200, "abcd"),
     })
     .await;
-    let rig = Rig::tuned(&web.url, "k:<name>", PATH, |origin| origin.max_response_size = 4);
+    let rig = web.rig().tuned("max_response_size = 4");
     assert_eq!(rig.load("k:declared").await, Err(LoadError::TooLarge(4)));
     assert_eq!(rig.load("k:endless").await, Err(LoadError::TooLarge(4)));
     assert_eq!(rig.value("k:exact").await, "abcd");
@@ -105,52 +102,37 @@ async fn a_large_answer_is_refused_before_its_end() {
 #[tokio::test]
 async fn redirects_are_followed_only_on_request_and_never_carry_headers_away() {
     let other = Web::start(|_| reply(200, "other")).await;
-    let (moved, away) = (
-        |to: &str| format!("HTTP/1.1 302 X\r\nlocation: {to}\r\ncontent-length: 0\r\n\r\n"),
-        other.url.clone(),
-    );
+    let away = other.url.clone();
     let web = Web::start(move |target| match target {
-        "/near" => moved("/here"),
-        "/far" => moved(&away),
-        "/loop" => moved("/loop"),
+        "/near" => moved(302, "/here"),
+        "/far" => moved(302, &away),
+        "/loop" => moved(302, "/loop"),
         _ => reply(200, "here"),
     })
     .await;
-    let following = |headers| {
-        Rig::tuned(&web.url, "k:<name>", PATH, |origin| {
-            (origin.follow_redirects, origin.headers) = (true, headers)
-        })
-    };
-    assert_eq!(Rig::new(&web.url, "k:<name>", PATH).load("k:near").await, Err(LoadError::Redirect(302)));
-    let rig = following(header("X-Key", "s"));
+    let following = web.rig().tuned("follow_redirects = true");
+    assert_eq!(web.rig().load("k:near").await, Err(LoadError::Redirect(302)));
+    let rig = following.tuned("headers.X-Key = 's'");
     assert_eq!(rig.value("k:near").await, "here");
     assert_eq!(rig.load("k:far").await, Err(LoadError::Redirect(302)));
     assert_eq!(rig.load("k:loop").await, Err(LoadError::Redirect(302)));
     assert!(other.requests().is_empty());
-    assert_eq!(following(Vec::new()).value("k:far").await, "other");
+    assert_eq!(following.value("k:far").await, "other");
 }
 
 #[tokio::test]
 async fn a_configured_proxy_is_used() {
     let (web, proxy) =
         (Web::start(|_| reply(200, "direct")).await, Web::start(|target| reply(200, target)).await);
-    let rig = Rig::tuned(&web.url, "k:<name>", PATH, |origin| origin.proxy = Some(Secret::new(&proxy.url)));
+    let rig = web.rig().tuned(&format!("proxy = '{}'", proxy.url));
     assert_eq!(rig.value("k:a").await, format!("{}/a", web.url));
 }
 
 #[tokio::test]
-async fn a_get_survives_a_reused_connection_closing() {
-    let count = AtomicUsize::new(0);
-    let web = Web::start(move |_| match count.fetch_add(1, Ordering::Relaxed) {
-        0 | 2 => String::new(),
-        _ => reply(200, "v"),
-    })
-    .await;
-    let rig = Rig::new(&web.url, "k:<name>", PATH);
-    assert!(matches!(rig.load("k:fresh").await, Err(LoadError::Lost(_))));
-    assert_eq!(rig.value("k:a").await, "v");
-    assert_eq!(rig.value("k:b").await, "v");
-    assert_eq!(web.targets(), ["/fresh", "/a", "/b", "/b"]);
+async fn a_request_on_a_new_connection_is_not_repeated() {
+    let web = Web::start(|_| "").await;
+    assert!(matches!(web.rig().load("k:a").await, Err(LoadError::Lost(_))));
+    assert_eq!(web.targets(), ["/a"]);
 }
 
 #[tokio::test]
@@ -159,7 +141,7 @@ async fn secrets_are_sent_but_never_shown() {
         Web::start(|target| if target.starts_with("/a") { reply(200, "") } else { "junk\r\n\r\n".into() })
             .await;
     let url = web.url.replace("://", "://app:hunter2@") + "/?token=hunter3";
-    let rig = Rig::tuned(&url, "k:<name>", PATH, |origin| origin.headers = header("X-Key", "hunter4\n"));
+    let rig = Rig::new(&url, "k:<name>", PATH).tuned(r#"headers.X-Key = "hunter4\n""#);
     rig.value("k:a").await;
     for sent in ["/a?token=hunter3 ", "authorization: Basic YXBwOmh1bnRlcjI=\r\n", "x-key: hunter4\r\n"] {
         assert_has(&web.requests()[0], sent);
@@ -213,8 +195,7 @@ async fn load_coded(coding: &str, body: &[u8]) -> Result<Option<String>, LoadErr
         format!("HTTP/1.1 200 X\r\ncontent-encoding: {coding}\r\ncontent-length: {}\r\n\r\n", body.len());
     let answer = [head.as_bytes(), body].concat();
     let web = Web::start(move |_| answer.clone()).await;
-    let result =
-        Rig::tuned(&web.url, "k", "path = '/'", |origin| origin.max_response_size = 5).load("k").await;
+    let result = web.rig().tuned("max_response_size = 5").load("k:a").await;
     assert_has(&web.requests()[0], "accept-encoding: gzip, deflate, br, zstd\r\n");
     result
 }
@@ -243,13 +224,13 @@ async fn a_compressed_body_is_decoded_and_then_measured() {
 #[tokio::test]
 async fn a_redirected_post_keeps_its_body_unless_the_service_has_read_it() {
     let web = Web::start(|target| match target[1..].parse::<u16>() {
-        Ok(status) => format!("HTTP/1.1 {status} X\r\nlocation: /there\r\ncontent-length: 0\r\n\r\n"),
+        Ok(status) => moved(status, "/there"),
         Err(_) => reply(200, ""),
     })
     .await;
     let rule = "method = 'POST'\npath = '/<status>'\nbody = '[<status>]'";
     let url = web.url.replace("://", "://app:hunter2@");
-    let rig = Rig::tuned(&url, "k:<status:int>", rule, |origin| origin.follow_redirects = true);
+    let rig = Rig::new(&url, "k:<status:int>", rule).tuned("follow_redirects = true");
     for status in [301, 302, 303, 307, 308] {
         rig.value(&format!("k:{status}")).await;
         let request = web.requests().pop().unwrap();
@@ -265,7 +246,7 @@ async fn a_pool_of_dead_connections_costs_no_load() {
     for method in ["GET", "POST"] {
         let web = Web::start(|_| reply(200, "v")).await;
         let rule = format!("{PATH}\nmethod = '{method}'");
-        let rig = Rig::tuned(&web.url, "k:<name>", &rule, |origin| origin.breaker_failures = 1);
+        let rig = Rig::new(&web.url, "k:<name>", &rule).tuned("breaker_failures = 1");
         web.gate.send_replace(false);
         let open = async {
             until("each load has a connection", || web.requests().len() == 8).await;
@@ -274,6 +255,7 @@ async fn a_pool_of_dead_connections_costs_no_load() {
         tokio::join!(join_all(["k:a"; 8].map(|key| rig.value(key))), open);
         web.forget_connections();
         assert_eq!(rig.value("k:b").await, "v");
+        assert_eq!(web.targets()[8..], ["/b", "/b"]);
         assert_eq!(join_all(["k:c"; 8].map(|key| rig.value(key))).await, ["v"; 8]);
     }
 }

@@ -10,19 +10,20 @@ use tokio::time::{Instant, sleep};
 
 use super::web::{Web, reply};
 use super::*;
+use crate::origin::limits::RuleLimits;
 use crate::telemetry::BreakerState;
 
 const SECOND: Duration = Duration::from_secs(1);
 const DOWN: LoadError = LoadError::Status(503);
 
 /// Its origin is never dialled: the tests hand their own requests to `call`.
-fn limited(tune: impl FnOnce(&mut config::Origin)) -> Rig {
-    Rig::tuned("sqlite:///unused.db", "k", "query = 'SELECT 1'", tune)
+fn limited(settings: &str) -> Rig {
+    Rig::new("sqlite:///unused.db", "k", "query = 'SELECT 1'").tuned(settings)
 }
 
 impl Rig {
     async fn call(&self, request: impl Future<Output = Result<(), LoadError>>) -> Result<(), LoadError> {
-        self.limits.call(new_subject(), &Urgency::waiting(), Instant::now(), request).await
+        self.loader.limits.call(new_subject(), &Urgency::waiting(), Instant::now(), request).await
     }
 
     async fn take(&self, time: Duration, result: Result<(), LoadError>) -> Result<(), LoadError> {
@@ -41,9 +42,7 @@ impl Rig {
 
 #[tokio::test(start_paused = true)]
 async fn the_cap_the_queue_and_its_deadline_hold() {
-    let rig = limited(|origin| {
-        (origin.max_concurrency, origin.max_queue, origin.queue_timeout) = (2, 4, SECOND * 3 / 2);
-    });
+    let rig = limited("max_concurrency = 2\nmax_queue = 4\nqueue_timeout = 1.5");
     let started = Instant::now();
     let ended =
         join_all((0..7).map(|_| rig.take(SECOND, Ok(())).map(|result| (result, started.elapsed())))).await;
@@ -55,13 +54,13 @@ async fn the_cap_the_queue_and_its_deadline_hold() {
 
 #[tokio::test(start_paused = true)]
 async fn refreshes_yield_to_readers_until_they_are_raised() {
-    let rig = limited(|origin| (origin.max_concurrency, origin.max_queue) = (1, 4));
+    let rig = limited("max_concurrency = 1\nmax_queue = 4");
     let urgencies = [true, false, false, false, true, true]
         .map(|waiting| if waiting { Urgency::waiting() } else { Urgency::background() });
     let order = RefCell::new(Vec::new());
     let calls = urgencies.iter().enumerate().map(|(at, urgency)| {
         let order = &order;
-        rig.limits.call(new_subject(), urgency, Instant::now(), async move {
+        rig.loader.limits.call(new_subject(), urgency, Instant::now(), async move {
             order.borrow_mut().push(at);
             sleep(SECOND).map(Ok).await
         })
@@ -74,7 +73,7 @@ async fn refreshes_yield_to_readers_until_they_are_raised() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_load_frees_its_place() {
-    let rig = limited(|origin| origin.max_concurrency = 1);
+    let rig = limited("max_concurrency = 1");
     let mut calls: Vec<_> = (0..3).map(|_| Box::pin(rig.call(pending()))).collect();
     assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
     assert_eq!(rig.gauges(), (1, 2, 0));
@@ -88,7 +87,7 @@ async fn a_dropped_load_frees_its_place() {
 #[tokio::test(start_paused = true)]
 async fn the_rate_spaces_requests_and_saves_up_no_burst() {
     for (rate, count, millis) in [(10.0, 21, 1990), (5000.0, 1051, 200)] {
-        let rig = limited(|origin| (origin.rate_limit, origin.max_queue) = (Some(rate), count));
+        let rig = limited(&format!("rate_limit = {rate}\nmax_queue = {count}"));
         sleep(SECOND * 60).await;
         let started = Instant::now();
         let results = join_all((0..count).map(|_| rig.take(Duration::ZERO, Ok(())))).await;
@@ -99,7 +98,7 @@ async fn the_rate_spaces_requests_and_saves_up_no_burst() {
 
 #[tokio::test(start_paused = true)]
 async fn the_breaker_opens_and_lets_one_probe_through() {
-    let rig = limited(|origin| (origin.breaker_failures, origin.breaker_cooldown) = (2, SECOND * 5));
+    let rig = limited("breaker_failures = 2\nbreaker_cooldown = 5");
     let open = Err(LoadError::BreakerOpen(Box::new(DOWN)));
     for result in [Err(DOWN), Ok(()), Err(DOWN)] {
         assert_eq!(rig.take(SECOND, result.clone()).await, result);
@@ -123,12 +122,9 @@ async fn the_breaker_opens_and_lets_one_probe_through() {
 
 #[tokio::test(start_paused = true)]
 async fn time_outs_open_the_breaker_for_the_queue_too() {
-    for (failures, second) in
-        [(1, LoadError::BreakerOpen(Box::new(LoadError::Timeout(SECOND)))), (0, LoadError::Timeout(SECOND))]
-    {
-        let rig = limited(|origin| {
-            (origin.max_concurrency, origin.timeout, origin.breaker_failures) = (1, SECOND, failures);
-        });
+    let late = LoadError::Timeout(SECOND);
+    for (failures, second) in [(1, LoadError::BreakerOpen(Box::new(late.clone()))), (0, late)] {
+        let rig = limited(&format!("max_concurrency = 1\ntimeout = 1\nbreaker_failures = {failures}"));
         let results = join_all([rig.call(pending()), rig.call(pending())]).await;
         assert_eq!(results, [Err(LoadError::Timeout(SECOND)), Err(second)]);
     }
@@ -138,7 +134,7 @@ async fn time_outs_open_the_breaker_for_the_queue_too() {
 async fn what_is_particular_to_a_key_leaves_the_breaker_closed() {
     let web = Web::start(|target| reply(target[1..].parse().unwrap(), "not JSON")).await;
     let rule = "path = '/<status>'\njson_pointer = '/a'";
-    let rig = Rig::tuned(&web.url, "k:<status>", rule, |origin| origin.breaker_failures = 1);
+    let rig = Rig::new(&web.url, "k:<status>", rule).tuned("breaker_failures = 1");
     for key in ["k:404", "k:400", "k:..", "k:200", "k:302", "k:500"] {
         assert_eq!(rig.breaker(), BreakerState::Closed, "before {key}");
         assert!(!matches!(rig.load(key).await, Ok(Some(_))));
@@ -154,15 +150,15 @@ async fn what_is_particular_to_a_key_leaves_the_breaker_closed() {
 async fn a_hung_service_times_out() {
     let web = Web::start(|_| reply(200, "")).await;
     web.gate.send_replace(false);
-    let rig = Rig::tuned(&web.url, "k", "path = '/'", |origin| origin.timeout = SECOND / 10);
-    assert_eq!(rig.error("k").await, "the origin timed out after 100ms");
+    let rig = web.rig().tuned("timeout = '100ms'");
+    assert_eq!(rig.error("k:a").await, "the origin timed out after 100ms");
     assert_eq!(rig.origin.verify().await, Err(LoadError::Timeout(SECOND / 10)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_rule_leaves_slots_and_queue_places_for_another() {
-    let rig = limited(|origin| (origin.max_concurrency, origin.max_queue) = (8, 4));
-    let other = rig.origin.limits().for_rule(1);
+    let rig = limited("max_concurrency = 8\nmax_queue = 4");
+    let other = rig.origin.limits.for_rule(1);
     let mut flood: Vec<_> = (0..11).map(|_| Box::pin(rig.call(pending()))).collect();
     assert!(flood.iter_mut().all(|call| call.now_or_never().is_none()));
     assert_eq!(rig.gauges(), (7, 4, 0));
@@ -174,25 +170,25 @@ async fn a_busy_rule_leaves_slots_and_queue_places_for_another() {
 
 #[test]
 fn reservations_past_the_queue_are_refused_at_once() {
-    let rig = limited(|origin| (origin.max_concurrency, origin.max_queue) = (2, 3));
+    let rig = limited("max_concurrency = 2\nmax_queue = 3");
     let take_all = |limits: &RuleLimits, urgency: Urgency| {
         std::iter::from_fn(|| limits.reserve(&urgency).ok()).collect::<Vec<_>>()
     };
-    let refreshes = take_all(&rig.limits, Urgency::background());
-    let readers = take_all(&rig.limits, Urgency::waiting());
+    let refreshes = take_all(&rig.loader.limits, Urgency::background());
+    let readers = take_all(&rig.loader.limits, Urgency::waiting());
     assert_eq!((refreshes.len(), readers.len(), rig.gauges()), (5, 5, (0, 0, 2)));
-    assert_eq!(take_all(&rig.origin.limits().for_rule(1), Urgency::waiting()).len(), 2);
+    assert_eq!(take_all(&rig.origin.limits.for_rule(1), Urgency::waiting()).len(), 2);
     drop(refreshes);
     assert_eq!(rig.loader.reserve(&Urgency::background()).err(), Some(LoadError::QueueFull));
     drop(readers);
-    assert_eq!(take_all(&rig.limits, Urgency::waiting()).len(), 5);
+    assert_eq!(take_all(&rig.loader.limits, Urgency::waiting()).len(), 5);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_key_that_always_fails_neither_opens_the_breaker_nor_keeps_it_open() {
-    let rig = limited(|origin| (origin.breaker_failures, origin.breaker_cooldown) = (2, SECOND * 5));
+    let rig = limited("breaker_failures = 2\nbreaker_cooldown = 5");
     let ask = async |key: &str, result: Result<(), LoadError>| {
-        rig.limits.call(Subject::of(key), &Urgency::waiting(), Instant::now(), async { result }).await
+        rig.loader.limits.call(Subject::of(key), &Urgency::waiting(), Instant::now(), async { result }).await
     };
     for key in ["bad", "bad", "bad", "another"] {
         assert_eq!(ask(key, Err(DOWN)).await, Err(DOWN));
@@ -219,7 +215,7 @@ async fn retry_after_pauses_the_whole_origin_up_to_a_cap() {
         let busy = format!("HTTP/1.1 {status} X\r\n{header}\r\ncontent-length: 0\r\n\r\n");
         let web =
             Web::start(move |target| if target == "/busy" { busy.clone() } else { reply(200, "v") }).await;
-        let rig = Rig::tuned(&web.url, "k:<name>", "path = '/<name>'", |origin| origin.breaker_failures = 0);
+        let rig = web.rig().tuned("breaker_failures = 0");
         let pause = SECOND * seconds;
         assert_eq!(rig.load("k:busy").await, Err(LoadError::RetryAfter { status, pause }));
         tokio::time::pause();

@@ -16,15 +16,15 @@ mod sessions;
 mod tls;
 mod web;
 
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::databases::{Database, Engine};
 use super::breaker::Subject;
-use super::limits::RuleLimits;
 use super::{LoadError, Loader, Origin, Urgency};
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::telemetry::Metrics;
 
 /// For what must happen, however loaded the machine is.
@@ -33,34 +33,38 @@ const VALUE: &str = "shape = 'value'";
 
 /// One rule, named `r`, on one origin, named `o`.
 struct Rig {
+    /// The configuration, which ends in the origin's section.
+    text: String,
     origin: Arc<Origin>,
     loader: Loader,
-    /// For requests that a test makes up, as if they were the rule's.
-    limits: Arc<RuleLimits>,
     metrics: Arc<Metrics>,
 }
 
 impl Rig {
     fn new(url: &str, pattern: &str, rule: &str) -> Self {
-        Self::tuned(url, pattern, rule, |_| {})
+        Self::of(format!(
+            "[[rules]]\nname = 'r'\norigin = 'o'\nttl = '1m'\npattern = '{pattern}'\n{rule}\n[origins.o]\nurl = '{url}'"
+        ))
     }
 
-    fn tuned(url: &str, pattern: &str, rule: &str, tune: impl FnOnce(&mut config::Origin)) -> Self {
-        let mut config = parse(&format!(
-            "[origins.o]\nurl = '{url}'\n[[rules]]\nname = 'r'\norigin = 'o'\nttl = '1m'\npattern = '{pattern}'\n{rule}"
-        ));
-        let origin = &mut config.origins[0];
-        (origin.timeout, origin.queue_timeout) = (PATIENCE, PATIENCE);
-        tune(origin);
-        Self::of(&config, 0)
+    /// The same rule on a new origin, which has these keys too.
+    fn tuned(&self, settings: &str) -> Self {
+        Self::of(format!("{}\n{settings}", self.text))
     }
 
-    fn of(config: &Config, rule: usize) -> Self {
-        let metrics = Metrics::new();
+    /// The first rule of a file. Its origin's time-outs are `PATIENCE`, unless the file sets them.
+    fn of(text: String) -> Self {
+        let mut file: toml::Table = text.parse().unwrap();
+        for (_, origin) in file["origins"].as_table_mut().unwrap() {
+            for key in ["timeout", "queue_timeout"] {
+                origin.as_table_mut().unwrap().entry(key).or_insert(PATIENCE.as_secs_f64().into());
+            }
+        }
+        let config = Config::parse(&file.to_string(), Path::new("test.toml")).unwrap().config;
+        let (metrics, rule) = (Metrics::new(), &config.rules[0]);
         let origin = Origin::new(&config.origins[0], &metrics).unwrap();
-        let rule = &config.rules[rule];
         let loader = Loader::new(origin.clone(), rule, rule.request().unwrap(), &metrics);
-        Self { limits: loader.limits(), loader, origin, metrics }
+        Self { text, loader, origin, metrics }
     }
 
     async fn load(&self, key: &str) -> Result<Option<String>, LoadError> {
@@ -84,14 +88,22 @@ impl Database {
         database
     }
 
-    /// A rule with `query`, whose `?` becomes `$1` for PostgreSQL, and `more` settings.
-    fn rule(&self, query: &str, more: &str) -> String {
+    /// A rule with `query`, whose `?` becomes `$1` for PostgreSQL, and `more` keys.
+    fn rig(&self, pattern: &str, query: &str, more: &str) -> Rig {
         let rule = format!("query = '''{query}\n'''\n{more}");
-        if self.engine == Engine::Postgres { rule.replace('?', "$1") } else { rule }
+        Rig::new(
+            &self.url,
+            pattern,
+            &if self.engine == Engine::Postgres { rule.replace('?', "$1") } else { rule },
+        )
     }
 
-    fn rig(&self, pattern: &str, query: &str, more: &str) -> Rig {
-        Rig::new(&self.url, pattern, &self.rule(query, more))
+    /// Drives `load`, which must not end, until the server runs a statement that contains `text`.
+    async fn begin(&self, load: impl Future<Output: Debug>, text: &str) {
+        tokio::select! {
+            result = load => panic!("{result:?}"),
+            () = until("the query runs", || self.running(text) == 1) => {}
+        }
     }
 }
 
@@ -100,12 +112,13 @@ fn engines() -> [Engine; 3] {
     [Engine::Postgres, Engine::mysql_or_mariadb(), Engine::Sqlite]
 }
 
-fn new_subject() -> Subject {
-    Subject::of(fastrand::u64(..))
+/// The keys of a rule whose value is the one cell of `query`.
+fn value_of(query: &str) -> String {
+    format!("query = {query:?}\n{VALUE}")
 }
 
-fn parse(text: &str) -> Config {
-    Config::parse(text, Path::new("test.toml")).unwrap_or_else(|error| panic!("{error}")).config
+fn new_subject() -> Subject {
+    Subject::of(fastrand::u64(..))
 }
 
 async fn until(what: &str, mut holds: impl FnMut() -> bool) {

@@ -67,8 +67,7 @@ async fn a_procedure_gives_its_first_result() {
 async fn a_row_may_take_several_packets() {
     let database = Server::start_with(Engine::mysql_or_mariadb(), false, &["--max-allowed-packet=64M"])
         .create_database();
-    let rule = database.rule("SELECT REPEAT('x', ?)", VALUE);
-    let rig = Rig::tuned(&database.url, "k:<n:int>", &rule, |origin| origin.max_response_size = 20 << 20);
+    let rig = database.rig("k:<n:int>", "SELECT REPEAT('x', ?)", VALUE).tuned("max_response_size = '20MiB'");
     // The middle one fills its first packet exactly, and is followed by an empty one.
     for size in [0xff_fff8, 0xff_fff9, 17 << 20] {
         assert_eq!(rig.value(&format!("k:{size}")).await.len(), size);
@@ -105,9 +104,7 @@ async fn the_shop_example_batches_and_warms() {
     let database = database(include_str!("../../../config/shop-mysql.sql"));
     let mut file: toml::Table = include_str!("../../../config/shop-mysql.toml").parse().unwrap();
     file["origins"]["shops"]["url"] = database.url.clone().into();
-    let mut config = parse(&file.to_string());
-    config.origins[0].timeout = PATIENCE;
-    let rig = Rig::of(&config, 0);
+    let rig = Rig::of(file.to_string());
     let alone = rig.value("cache:shop:1").await;
     assert_eq!(tokio::join!(rig.value("cache:shop:1"), rig.load("cache:shop:4")), (alone, Ok(None)));
     assert_eq!(database.executed(" IN "), 1);

@@ -43,7 +43,7 @@ async fn a_statement_is_prepared_once_unless_a_pooler_shares_the_session() {
     let (pooler, declared) = (Pooler::start(&database).await, format!("{}?pgbouncer=true", database.url));
     let query = "SELECT count(*) AS kept, current_setting('transaction_read_only') AS read_only FROM pg_prepared_statements";
     for (url, kept) in [(&database.url, 1), (&pooler.url, 0), (&declared, 0)] {
-        let rig = Rig::new(url, "k", &database.rule(query, ""));
+        let rig = Rig::new(url, "k", &format!("query = {query:?}"));
         for _ in 0..3 {
             assert_eq!(rig.value("k").await, format!(r#"{{"kept":{kept},"read_only":"on"}}"#), "{url}");
         }
@@ -59,7 +59,7 @@ async fn the_urls_schema_is_used_and_not_left_to_a_poolers_other_clients() {
     let pooler = Pooler::start(&database).await;
     for url in [&database.url, &pooler.url] {
         for (settings, expected) in [("?schema=It%27s", "own"), ("", "public")] {
-            let rig = Rig::new(&format!("{url}{settings}"), "k", &database.rule("SELECT v FROM t", VALUE));
+            let rig = Rig::new(&format!("{url}{settings}"), "k", &value_of("SELECT v FROM t"));
             assert_eq!(rig.value("k").await, expected);
         }
     }
@@ -75,8 +75,8 @@ async fn only_a_capture_that_does_not_fit_is_absent_and_no_error_inside_a_functi
     );
     let pooler = Pooler::start(&database).await;
     for url in [&database.url, &pooler.url] {
-        let rig = Rig::new(url, "k:<id>", &database.rule("SELECT price(id) FROM t WHERE id = ?", VALUE));
-        let bare = Rig::new(url, "k:<id>", &database.rule("SELECT price(?)", VALUE));
+        let rig = Rig::new(url, "k:<id>", &value_of("SELECT price(id) FROM t WHERE id = $1"));
+        let bare = Rig::new(url, "k:<id>", &value_of("SELECT price($1)"));
         // The later rounds meet a statement that is already prepared.
         for _ in 0..2 {
             assert_has(&rig.error("k:1").await, "division by zero");
@@ -96,9 +96,6 @@ async fn a_query_is_cancelled_through_a_pooler() {
     let database = Database::new(Engine::Postgres);
     let pooler = Pooler::start(&database).await;
     let rig = Rig::new(&pooler.url, "k", "query = 'SELECT pg_sleep(600) AS nap'");
-    tokio::select! {
-        result = rig.load("k") => panic!("{result:?}"),
-        () = until("the query runs", || database.running("nap") == 1) => {}
-    }
+    database.begin(rig.load("k"), "nap").await;
     until("the query is cancelled", || database.running("nap") == 0).await;
 }

@@ -11,12 +11,9 @@ async fn shapes() {
     for engine in engines() {
         let database = Database::with(engine, SHOPS);
         let pasted = "-- shops; by kind\r\nSELECT id /* isn't :named */ FROM shop\r\nWHERE kind = ? ORDER BY id DESC -- ok\n; -- end;";
-        let shaped = |shape: &str| {
-            let rule = database.rule(pasted, &format!("shape = '{shape}'"));
-            Rig::tuned(&database.url, "k:<kind:int>", &rule, |origin| origin.breaker_failures = 1)
-        };
+        let shaped = |shape| database.rig("k:<kind:int>", pasted, &format!("shape = '{shape}'"));
         for (shape, one) in [("row", r#"{"id":1}"#), ("value", "1")] {
-            let rig = shaped(shape);
+            let rig = shaped(shape).tuned("breaker_failures = 1");
             assert_eq!(rig.load("k:2").await, Err(LoadError::SeveralRows));
             assert_eq!(rig.load("k:9").await, Ok(None));
             assert_eq!(rig.value("k:1").await, one);
@@ -33,7 +30,7 @@ async fn a_capture_matches_only_what_it_spells() {
     for engine in engines() {
         let database = Database::with(engine, SHOPS);
         let by = |pattern, column| {
-            database.rig(pattern, &format!("SELECT id FROM shop WHERE {column} = ?"), "shape = 'value'")
+            database.rig(pattern, &format!("SELECT id FROM shop WHERE {column} = ?"), VALUE)
         };
         assert_eq!(by("k:<name>", "name").value("k:it's").await, "1");
         assert_eq!(by("k:<name>", "name").load("k:x' OR '1'='1").await, Ok(None));
@@ -72,8 +69,7 @@ async fn mistakes_are_named_and_spare_the_other_rules() {
     for engine in engines() {
         let database = Database::with(engine, SHOPS);
         for (query, more, named) in cases {
-            let rule = database.rule(query, more);
-            let rig = Rig::tuned(&database.url, "k:<id:int>", &rule, |origin| origin.breaker_failures = 1);
+            let rig = database.rig("k:<id:int>", query, more).tuned("breaker_failures = 1");
             assert_has(&rig.loader.verify().await.unwrap_err().to_string(), named);
             assert_has(&rig.error("k:1").await, named);
             assert_eq!(rig.metrics.origin("o").breaker(), BreakerState::Closed, "{engine:?} {query}");
@@ -98,9 +94,7 @@ async fn an_error_quotes_no_stored_value() {
     for (engine, expression) in engines().into_iter().zip(failing) {
         let database = Database::with(engine, SHOPS);
         let query = format!("SELECT {expression} AS x FROM shop WHERE id = ?");
-        let rig = Rig::tuned(&database.url, "k:<id:int>", &database.rule(&query, ""), |origin| {
-            origin.breaker_failures = 1
-        });
+        let rig = database.rig("k:<id:int>", &query, "").tuned("breaker_failures = 1");
         let error = rig.error("k:1").await;
         assert!(error.starts_with("the query failed: ") && !error.contains("it'"), "{error}");
         assert_eq!(rig.error("k:1").await, error);
@@ -116,13 +110,8 @@ async fn warm_keys_come_from_columns_by_name_or_in_order() {
         for columns in ["id, kind, name", "name AS a, id AS b"] {
             let more =
                 format!("params = []\nwarm_query = 'SELECT {columns} FROM shop WHERE kind = 1 ORDER BY id;'");
-            let keys = database
-                .rig("k:<name>:<id:int>", "SELECT 1", &more)
-                .loader
-                .warm_keys()
-                .await
-                .unwrap()
-                .unwrap();
+            let rig = database.rig("k:<name>:<id:int>", "SELECT 1", &more);
+            let keys = rig.loader.warm_keys().await.unwrap().unwrap();
             assert_eq!(keys[0], Ok(b"k:it's:1".to_vec()));
             assert_has(keys[1].as_ref().unwrap_err(), "row 2 of warm_query has a NULL");
             assert_has(keys[2].as_ref().unwrap_err(), "row 3 of warm_query does not fit");
@@ -145,8 +134,7 @@ async fn a_large_result_is_refused_before_its_end() {
     ];
     for (engine, query) in engines().into_iter().zip(endless) {
         let database = Database::new(engine);
-        let rule = database.rule(query, "shape = 'rows'");
-        let rig = Rig::tuned(&database.url, "k:<n:int>", &rule, |origin| origin.max_response_size = 17);
+        let rig = database.rig("k:<n:int>", query, "shape = 'rows'").tuned("max_response_size = 17");
         assert_eq!(rig.load("k:1000000000000").await, Err(LoadError::TooLarge(17)), "{engine:?}");
         assert_eq!(rig.load("k:3").await, Err(LoadError::TooLarge(17)));
         assert_eq!(rig.value("k:2").await, r#"[{"n":1},{"n":2}]"#);

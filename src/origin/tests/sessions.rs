@@ -46,19 +46,14 @@ async fn a_query_cannot_write() {
 async fn a_dropped_or_late_query_is_cancelled_at_the_server() {
     for (engine, sleep) in Engine::servers().into_iter().zip(["pg_sleep", "SLEEP"]) {
         let database = Database::new(engine);
-        let rule = database.rule(&format!("SELECT {sleep}(?) AS nap"), "");
         // This origin's own time limit is too far off to be what stops the query.
-        let rig = Rig::new(&database.url, "k:<seconds:int>", &rule);
-        tokio::select! {
-            result = rig.load("k:600") => panic!("{result:?}"),
-            () = until("the query runs", || database.running("nap") == 1) => {}
-        }
+        let rig = database.rig("k:<seconds:int>", &format!("SELECT {sleep}(?) AS nap"), "");
+        database.begin(rig.load("k:600"), "nap").await;
         until("the query is cancelled", || database.running("nap") == 0).await;
         rig.value("k:0").await;
 
-        let timeout = Duration::from_millis(300);
-        let rig = Rig::tuned(&database.url, "k:<seconds:int>", &rule, |origin| origin.timeout = timeout);
-        assert_eq!(rig.load("k:600").await, Err(LoadError::Timeout(timeout)));
+        let rig = rig.tuned("timeout = '300ms'");
+        assert_eq!(rig.error("k:600").await, "the origin timed out after 300ms");
         until("the query is cancelled", || database.running("nap") == 0).await;
     }
 }
@@ -82,9 +77,8 @@ async fn the_server_has_a_time_limit_of_its_own() {
 async fn an_endless_sqlite_query_is_interrupted() {
     let database = Database::with(Engine::Sqlite, ONE);
     let endless = "WITH RECURSIVE s(n) AS (SELECT n FROM t UNION ALL SELECT n FROM s) SELECT count(*) FROM s";
-    let timeout = Duration::from_millis(200);
-    let rig = Rig::tuned(&database.url, "k", &database.rule(endless, ""), |origin| origin.timeout = timeout);
-    assert_eq!(rig.load("k").await, Err(LoadError::Timeout(timeout)));
+    let rig = database.rig("k", endless, "").tuned("timeout = '200ms'");
+    assert_eq!(rig.error("k").await, "the origin timed out after 200ms");
     // A query that still ran would hold its read lock, and this write would fail.
     tokio::task::spawn_blocking(move || database.sql("DELETE FROM t")).await.unwrap();
 }

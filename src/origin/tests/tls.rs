@@ -2,7 +2,7 @@ use super::certificates::{Authority, named};
 use super::databases::{Server, write_certificates};
 use super::web::{Web, reply};
 use super::*;
-use crate::config::{ClientTls, ListenerTls};
+use crate::config::ListenerTls;
 
 fn certificates() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
@@ -10,9 +10,9 @@ fn certificates() -> tempfile::TempDir {
     folder
 }
 
-fn trusting(folder: &Path, identify: bool) -> ClientTls {
-    let identity = identify.then(|| (folder.join("client.pem"), folder.join("client.key")));
-    ClientTls { ca_file: Some(folder.join("ca.pem")), identity, ..ClientTls::default() }
+/// An origin's keys for the client certificate in `folder`.
+fn identity(folder: &Path) -> String {
+    format!("tls.cert_file = {:?}\ntls.key_file = {:?}", folder.join("client.pem"), folder.join("client.key"))
 }
 
 #[tokio::test]
@@ -25,11 +25,14 @@ async fn https_checks_the_server_and_identifies_the_client() {
         client_ca_file: Some(file("ca.pem")),
     };
     let web = Web::start_with(Some(listener.build().unwrap()), |_| reply(200, "v")).await;
-    let with = |url: &str, tls| Rig::tuned(url, "k", "path = '/'", |origin| origin.tls = tls);
-    assert_eq!(with(&web.url, trusting(ours.path(), true)).value("k").await, "v");
-    assert!(with(&web.url, trusting(ours.path(), false)).load("k").await.is_err());
-    assert_has(&with(&web.url, trusting(theirs.path(), true)).error("k").await, "invalid peer certificate");
-    let misnamed = with(&web.url.replace("127.0.0.1", "localhost"), trusting(ours.path(), true));
+    let trusting = |url: &str, folder: &Path| {
+        Rig::new(url, "k", "path = '/'").tuned(&format!("tls.ca_file = {:?}", folder.join("ca.pem")))
+    };
+    let (anonymous, keys) = (trusting(&web.url, ours.path()), identity(ours.path()));
+    assert_eq!(anonymous.tuned(&keys).value("k").await, "v");
+    assert!(anonymous.load("k").await.is_err());
+    assert_has(&trusting(&web.url, theirs.path()).tuned(&keys).error("k").await, "invalid peer certificate");
+    let misnamed = trusting(&web.url.replace("127.0.0.1", "localhost"), ours.path()).tuned(&keys);
     assert!(misnamed.error("k").await.ends_with("certificate not valid for this host"));
     assert_eq!(web.requests().len(), 1);
 }
@@ -53,17 +56,12 @@ fn a_bad_file_is_named() {
 
 /// Whether the session at `url` is encrypted.
 async fn encrypted(engine: Engine, url: &str) -> Result<bool, String> {
-    if engine != Engine::Postgres {
-        let rig = Rig::new(url, "k", "query = \"SHOW SESSION STATUS LIKE 'Ssl_cipher'\"");
-        return rig
-            .load("k")
-            .await
-            .map(|row| !row.unwrap().contains(r#""Value":"""#))
-            .map_err(|error| error.to_string());
-    }
-    let query = "SELECT count(*) FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl";
-    let rig = Rig::new(url, "k", &format!("query = \"{query}\"\nshape = 'value'"));
-    rig.load("k").await.map(|count| count.unwrap() == "1").map_err(|error| error.to_string())
+    let (query, sign) = match engine {
+        Engine::Postgres => ("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", r#""ssl":true"#),
+        _ => ("SHOW SESSION STATUS LIKE 'Ssl_version'", r#""Value":"TLS"#),
+    };
+    let row = Rig::new(url, "k", &format!("query = {query:?}")).load("k").await;
+    row.map(|row| row.unwrap().contains(sign)).map_err(|error| error.to_string())
 }
 
 #[tokio::test]
@@ -115,13 +113,9 @@ async fn a_database_gets_the_client_certificate() {
         if engine != Engine::Postgres {
             database.sql(&format!("ALTER USER {}@'%' REQUIRE X509", database.name));
         }
-        for identify in [true, false] {
-            let tls = trusting(&database.server().folder, identify);
-            let rig = Rig::tuned(&database.url, "k", &database.rule(query, "shape = 'value'"), |origin| {
-                origin.database.as_mut().unwrap().tls = tls
-            });
-            assert_eq!(rig.load("k").await == Ok(Some("1".into())), identify, "{engine:?}");
-        }
+        let (rig, one) = (database.rig("k", query, VALUE), Ok(Some("1".into())));
+        assert_eq!(rig.tuned(&identity(&database.server().folder)).load("k").await, one, "{engine:?}");
+        assert_ne!(rig.load("k").await, one, "{engine:?}");
     }
 }
 

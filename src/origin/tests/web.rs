@@ -9,6 +9,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+use super::Rig;
+
 type Answer = dyn Fn(&str) -> Vec<u8> + Send + Sync;
 
 #[derive(Clone)]
@@ -60,6 +62,11 @@ impl Web {
             }
         });
         web
+    }
+
+    /// Loads `k:NAME` from `/NAME`.
+    pub fn rig(&self) -> Rig {
+        Rig::new(&self.url, "k:<name>", "path = '/<name>'")
     }
 
     /// Kills the open connections without telling the client, as a NAT or a restarted host does.
