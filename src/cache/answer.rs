@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::pools::Pool;
+use super::pools::Member;
 use crate::origin::LoadError;
 use crate::telemetry::{DuplicateCause, Outcome};
 
@@ -41,7 +41,7 @@ pub struct Reader {
     /// Several threads use its connection, so a later write there may be another's.
     pub shares_connection: bool,
     /// It is there if the reader's library raises an error when all its connections are in use.
-    pub pool: Option<Arc<Pool>>,
+    pub pool: Option<Arc<Member>>,
 }
 
 impl Reader {

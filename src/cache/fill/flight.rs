@@ -81,7 +81,7 @@ impl FillFlight {
         if let Some(builds) = rule.builds().filter(|_| !Arc::ptr_eq(&self.rule, rule)) {
             (self.rule, self.builds) = (rule.clone(), builds.clone());
         }
-        let seat = reader.pool.as_ref().and_then(|pool| pool.seat());
+        let seat = reader.pool.as_ref().map(|member| member.seat());
         self.waiters.push(reader, reply).seat = seat;
         self.wake()
     }
@@ -174,7 +174,7 @@ impl FillFlight {
             .map(|entry| entry.allowance.clone())
             .unwrap_or_default();
         let choose = |waiter: &Waiter| {
-            let Reader { id, since, patience, shares_connection, pool } = &waiter.reader;
+            let Reader { id, since, patience, shares_connection, .. } = &waiter.reader;
             let crowded = *patience == Patience::Crowded;
             let cause = if allowance.take_reread(id.connection) {
                 // On a shared connection it is most likely another thread, and so one more build.
@@ -186,7 +186,7 @@ impl FillFlight {
                 DuplicateCause::Pipeline
             } else if *since + self.builds.fill_timeout <= now + LAST_LOOK {
                 DuplicateCause::TimedOut
-            } else if pool.is_some() && waiter.seat.is_none() {
+            } else if waiter.seat.as_ref().is_some_and(|seat| allowance.watched.must_leave(seat)) {
                 DuplicateCause::PoolLimit
             } else if crowded && allowance.take_spare() {
                 DuplicateCause::SharedConnection
@@ -286,6 +286,7 @@ impl FillFlight {
                     metrics.build_timeouts.inc_by((!std::mem::replace(&mut entry.timed_out, true)).into());
                 }
             }
+            waiter.seat.iter().for_each(|seat| entry.allowance.watched.add(seat));
             if builds || !is_uncounted(waiter, Some(cause)) {
                 entry.add(Nil::new(reader, status.stamp, looking.sent), builds);
             }

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::record::Author;
 use crate::cache::answer::Reader;
+use crate::cache::pools::Watched;
 use crate::cache::stamp::Stamp;
 
 /// A little less than Redis remembers a nil, so that a record which is missing sooner must have been lost.
@@ -68,6 +69,7 @@ pub struct Allowance {
     /// The connections that were given nil and have not read the key again since.
     may_reread: SmallVec<[u64; 2]>,
     have_reread: SmallVec<[u64; 2]>,
+    pub watched: Watched,
 }
 
 impl Allowance {

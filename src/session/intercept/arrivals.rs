@@ -106,7 +106,7 @@ impl Arrivals {
     }
 
     pub fn reader(&self, id: ReaderId, since: Instant, patience: Patience, now: Instant) -> Reader {
-        let pool = self.pool.as_ref().map(Membership::pool);
+        let pool = self.pool.as_ref().map(Membership::member);
         Reader { id, since, patience, shares_connection: self.is_shared(now), pool }
     }
 

@@ -104,27 +104,45 @@ fn builds_that_need_the_shared_connection_stop_the_waits_there_and_no_others() {
     proxy.wait_for_metric("wait_seconds_count", waits + 1);
 }
 
+/// So many connections that name this library and version.
+fn connections_of(proxy: &Proxy, [library, version]: [&str; 2], count: usize) -> Herd {
+    let hello = [["CLIENT", "SETINFO", "LIB-NAME", library], ["CLIENT", "SETINFO", "LIB-VER", version]];
+    let mut herd = Herd((0..count).map(|_| proxy.client()).collect());
+    herd.0.iter_mut().for_each(|client| drop(client.pipeline(hello)));
+    herd
+}
+
 #[test]
 fn waiters_leave_room_in_a_pool_that_raises_an_error_when_it_is_empty() {
-    for (library, version, waiting) in
-        [("redis-py", "8.0.1", 66), ("redis-py", "7.4.0", 90), ("jedis", "8.0", 90)]
+    for (library, waiting) in
+        [(["redis-py", "8.0.1"], 66), (["redis-py", "7.4.0"], 90), (["jedis", "8.0"], 90)]
     {
         let (_redis, [proxy]) = fleet(PATIENT);
-        let mut pool = Herd((0..90).map(|_| proxy.client()).collect());
-        for client in &mut pool.0 {
-            client.pipeline([
-                ["CLIENT", "SETINFO", "LIB-NAME", library],
-                ["CLIENT", "SETINFO", "LIB-VER", version],
-            ]);
-        }
-        let mut builder = builder(&proxy, "item:1");
+        let mut pool = connections_of(&proxy, library, 91);
+        let mut lent = pool.0.remove(0);
+        assert_eq!(lent.call("GET item:1"), nil());
         pool.0.iter_mut().for_each(|client| client.send("GET item:1"));
+        proxy.wait_for_metric("waiters", 90);
+        // A pool lends the builder's connection to another request, which may be for another key.
+        assert_eq!(lent.call("GET item:2"), nil());
         proxy.wait_for_metric("duplicate_builds_total cause=pool_limit", 90 - waiting);
         proxy.wait_for_metric("waiters", waiting);
-        builder.ok("SET item:1 built");
+        lent.ok("SET item:1 built");
         let served = pool.replies().into_iter().filter(|reply| *reply == bulk("built")).count();
-        assert_eq!(served as u64, waiting, "{library} {version}");
+        assert_eq!(served as u64, waiting, "{library:?}");
     }
+}
+
+#[test]
+fn threads_of_that_library_with_connections_of_their_own_wait_but_for_one_on_another_proxy() {
+    let (_redis, proxies) = fleet::<2>(PATIENT);
+    let mut herds = proxies.each_ref().map(|proxy| connections_of(proxy, ["redis-py", "8.0.1"], 100));
+    let mut builder = herds[0].0.remove(0);
+    assert_eq!(builder.call("GET item:1"), nil());
+    herds.iter_mut().flat_map(|herd| &mut herd.0).for_each(|client| client.send("GET item:1"));
+    proxies.iter().for_each(|proxy| proxy.wait_for_metric("waiters", 99));
+    builder.ok("SET item:1 built");
+    assert_eq!(herds.map(|mut herd| herd.replies().iter().filter(|reply| reply.is_nil()).count()), [0, 1]);
 }
 
 #[test]
