@@ -583,7 +583,7 @@ impl Exchange {
         self.follow_ups.start(|| self.arrivals.writer(now), cx);
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_replay_due(&self) -> bool {
         self.fills.wants_replay() && self.replays.are_possible(&self.reads, self.pipeline.state())
     }

@@ -150,7 +150,7 @@ impl Expected {
         self.received
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, run: Run) {
         match self.runs.back_mut() {
             Some(last) if run.continues(last) => last.count += run.count,

@@ -105,7 +105,7 @@ impl Pipeline {
     }
 
     /// Sends one of the client's requests that leaves the connection's state alone.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         command: &Command,

@@ -245,7 +245,7 @@ impl Reads {
     }
 
     /// A replay's reply takes the place of the first, so nothing can be loaded for it even if a reload asks for that.
-    #[inline]
+    #[inline(always)]
     fn shape(
         &mut self,
         command: &Command,

@@ -48,7 +48,7 @@ impl Router {
     }
 
     /// Sends one of the client's requests. One reply will come for it.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         command: &Command,

@@ -178,7 +178,7 @@ impl Route {
     }
 
     /// Queues requests that the route `admits`, and says on which connection.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, outgoing: Outgoing, call: u32, state: &State, cx: &mut Context) -> ConnectionId {
         let (id, shared) = self.busy_on().unwrap_or_else(|| self.begin_burst(outgoing.sharing, state, cx));
         self.waiting += outgoing.replies;

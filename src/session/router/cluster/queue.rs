@@ -200,6 +200,10 @@ impl Queue {
             _ => entry.call.role == Role::Plain && entry.preamble == 0 && !frame::is_error(part.bytes()),
         };
         if index > 0 || !unremarkable || !entry.reply.is_empty() || !self.ready.is_empty() {
+            // A whole reply that only awaits its turn needs no second look.
+            if unremarkable && entry.reply.is_empty() && entry.stage == Stage::Answered {
+                entry.look = Look::Opened;
+            }
             entry.reply.extend_from_slice(part.bytes());
             self.held += part.bytes().len();
             return None;
