@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::troubles::{Trouble, Troubles};
 use super::value::version;
 use crate::simulation::executor::now;
-use crate::simulation::scenario::{SHORTEST_LIFE, has_loader};
+use crate::simulation::scenario::{SETTLE, SHORTEST_LIFE, has_loader};
 use crate::simulation::trace::brief;
 
 /// For so long a write or a trouble can go on causing fetches, as waiters sit out one holder after another.
@@ -159,8 +159,10 @@ impl History {
         if let Some((began, ended)) = key.fetch.replace((now(), now() + takes)) {
             let since = began.saturating_sub(AFTERMATH);
             let excused = key.is_written_since(since) || troubles.since(Trouble::Delay, since);
+            // A doubted value ends when `settle` is up, however soon that is.
+            let has_settled = key.written_at.is_some_and(|at| (began..now() + LAG).contains(&(at + SETTLE)));
             assert!(
-                excused || now() + LAG >= ended + SHORTEST_LIFE,
+                excused || has_settled || now() + LAG >= ended + SHORTEST_LIFE,
                 "{name} was fetched at {began:?} and now again"
             );
         }

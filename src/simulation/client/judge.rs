@@ -110,7 +110,9 @@ impl Judge {
                     }
                     got.push((key.as_str(), version));
                 }
-                self.check_order(&got, *sent, sent_at);
+                // A GETEX of a key with no rule is a write like any other, and is never sent again.
+                let ran_once = args[0] == b"GETEX" && !got.iter().any(|(key, _)| is_client_filled(key));
+                self.check_order(&got, *sent, sent_at, ran_once);
                 let making = Making { asked: sent_at, read: now() };
                 got.retain(|(key, version)| version.is_none() && is_client_filled(key));
                 return got.into_iter().map(|(key, _)| Build { key: key.into(), making }).collect();
@@ -119,8 +121,9 @@ impl Judge {
         Vec::new()
     }
 
-    /// Checks that Redis could have given all these versions at one moment, no earlier than the pipeline's other replies.
-    fn check_order(&mut self, got: &[(&str, Option<Stamp>)], read: Stamp, sent_at: Duration) {
+    /// Checks that Redis could have given all these versions at one moment, no earlier than the pipeline's other replies
+    /// unless the request `ran_once`.
+    fn check_order(&mut self, got: &[(&str, Option<Stamp>)], read: Stamp, sent_at: Duration, ran_once: bool) {
         let (contents, history) = (self.world.checks.contents.borrow(), self.world.checks.history.borrow());
         let moment = |held: &[_], from| {
             let moment = contents.first_moment(held, from);
@@ -138,7 +141,7 @@ impl Judge {
         others.retain(|(key, version)| version.is_some() || family(key) != "ahead");
         if self.world.scenario.servers > 1 {
             others.iter().for_each(|held| _ = moment(&[*held], sent_at));
-        } else if loaded.is_empty() {
+        } else if loaded.is_empty() && !ran_once {
             self.moment = moment(&others, self.moment.max(sent_at));
         } else {
             // An MGET with a key under a loader is not sent again with the rest of its pipeline.
