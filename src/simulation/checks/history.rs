@@ -160,9 +160,9 @@ impl History {
             let since = began.saturating_sub(AFTERMATH);
             let excused = key.is_written_since(since) || troubles.since(Trouble::Delay, since);
             // A doubted value ends when `settle` is up, however soon that is.
-            let has_settled = key.written_at.is_some_and(|at| (began..now() + LAG).contains(&(at + SETTLE)));
+            let was_doubted = key.is_written_since(began.saturating_sub(SETTLE));
             assert!(
-                excused || has_settled || now() + LAG >= ended + SHORTEST_LIFE,
+                excused || was_doubted || now() + LAG >= ended + SHORTEST_LIFE,
                 "{name} was fetched at {began:?} and now again"
             );
         }

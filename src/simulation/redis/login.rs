@@ -31,7 +31,7 @@ pub struct Login {
     caching: bool,
     transaction: Option<Transaction>,
     /// It has no client's name and has carried no write, so it is one on which clients share reads.
-    only_shares_reads: bool,
+    only_shares_reads: Option<bool>,
 }
 
 impl Login {
@@ -47,7 +47,7 @@ impl Login {
             tracks,
             caching,
             transaction,
-            only_shares_reads: true,
+            only_shares_reads: None,
         }
     }
 
@@ -56,12 +56,13 @@ impl Login {
     }
 
     pub fn only_shares_reads(&self) -> bool {
-        self.only_shares_reads
+        // One that has run nothing yet may be a client's own.
+        self.only_shares_reads == Some(true)
     }
 
     /// Runs a command. A BLPOP that gives nil may be run again.
     pub fn run(&mut self, args: &[Vec<u8>]) -> Reply {
-        self.only_shares_reads &= !matches!(&args[0][..], b"CLIENT" | b"MULTI");
+        *self.only_shares_reads.get_or_insert(true) &= !matches!(&args[0][..], b"CLIENT" | b"MULTI");
         self.tracks |= args[0] == b"CLIENT" && args.iter().any(|arg| arg == b"OPTIN");
         let reads = matches!(&args[0][..], b"GET" | b"MGET" | b"HGET" | b"HMGET" | b"HGETALL" | b"LRANGE");
         assert!(
