@@ -24,6 +24,12 @@ static END_LOADED: Script = Script::new(
     "return redis.call('GET', KEYS[1]) == 'D' .. ARGV[1] and redis.call('DEL', KEYS[1], KEYS[2])",
 );
 
+/// With no record, the value is still the loaded one if it has that one's digest.
+static END_UNRECORDED: Script = Script::new(
+    "local value = not redis.call('GET', KEYS[1]) and redis.pcall('GET', KEYS[2])
+     return type(value) == 'string' and redis.sha1hex(value):sub(1, 8) == ARGV[1] and redis.call('DEL', KEYS[2])",
+);
+
 pub struct Guards {
     host: Arc<dyn Host>,
     ids: Mutex<HashSet<u64>>,
@@ -46,7 +52,7 @@ impl Guards {
             let mut next = Some(guard);
             while let Some(due) = next.filter(|next| next.id == guard.id) {
                 guards.host.sleep_until(guards.host.now() + due.after).await;
-                next = guards.look(&rule, &key, guard.id).await;
+                next = guards.look(&rule, &key, guard).await;
             }
             guards.ids.lock().remove(&guard.id);
         };
@@ -54,16 +60,18 @@ impl Guards {
     }
 
     /// Gives the guard that the key needs from now on. A Redis that fails has other proxies' guards, and the TTL.
-    async fn look(&self, rule: &Rule, key: &Key, id: u64) -> Option<Guard> {
+    async fn look(&self, rule: &Rule, key: &Key, guard: Guard) -> Option<Guard> {
         if rule.is_client_filled() {
             let status =
                 complete(&*self.host, key, rule.update(Operation::Guard, self.host.seed())).await.ok()?;
             return rule.note_status(&status);
         }
-        let _ = self
-            .host
-            .call(END_LOADED.call_at(Purpose::Load, key, &[&key.side(Side::Lease), key.name()], id))
-            .await;
+        let (script, argument) = match guard.digest {
+            Some(digest) => (&END_UNRECORDED, format!("{digest:08x}")),
+            None => (&END_LOADED, guard.id.to_string()),
+        };
+        let call = script.call_at(Purpose::Load, key, &[&key.side(Side::Lease), key.name()], argument);
+        let _ = self.host.call(call).await;
         None
     }
 }

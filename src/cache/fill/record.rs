@@ -275,7 +275,7 @@ fn status(reply: CallResult) -> Result<Status, CallError> {
         took: time_left(took),
         doubted: doubted > 0,
         limit: time_left(limit),
-        guard: time_left(guard_in).map(|after| Guard { id: guard as u64, after }),
+        guard: time_left(guard_in).map(|after| Guard { id: guard as u64, after, digest: None }),
     })
 }
 

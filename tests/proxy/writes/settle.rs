@@ -54,3 +54,15 @@ fn by_default_it_follows_a_delete_for_two_seconds_and_no_other_write() {
     assert!(matches!(stack.redis.call("PTTL item:1").int(), -2 | 0..=2000));
     assert!(stack.redis.call("TTL item:2").int() > 3000);
 }
+
+#[test]
+fn a_write_that_changes_nothing_does_not_let_a_raised_ttl_keep_a_doubted_value() {
+    let stack = Stack::start("settle = '4s'");
+    stack.origin.script(|_| (200, "loaded".into()));
+    let mut client = stack.proxy.client();
+    client.pipeline(["DEL item:1", "DEL item:2", "GET item:2", "GET item:1"]);
+    client.ok("SET item:2 mine EX 100");
+    assert_eq!([client.call("SETNX item:1 mine").int(), client.call("EXPIRE item:1 100").int()], [0, 1]);
+    eventually("the doubted value has gone", || stack.redis.call("EXISTS item:1").int() == 0);
+    assert_eq!(stack.redis.call("GET item:2"), bulk("mine"));
+}
