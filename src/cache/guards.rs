@@ -24,9 +24,10 @@ static END_LOADED: Script = Script::new(
     "return redis.call('GET', KEYS[1]) == 'D' .. ARGV[1] and redis.call('DEL', KEYS[1], KEYS[2])",
 );
 
-/// With no record, the value is still the loaded one if it has that one's digest.
+/// While the delete's mark stands, every load leaves a record. So a value with none, and with that digest, is the old one.
 static END_UNRECORDED: Script = Script::new(
-    "local value = not redis.call('GET', KEYS[1]) and redis.pcall('GET', KEYS[2])
+    "local settling = redis.call('PTTL', KEYS[3]) >= 0
+     local value = settling and not redis.call('GET', KEYS[1]) and redis.pcall('GET', KEYS[2])
      return type(value) == 'string' and redis.sha1hex(value):sub(1, 8) == ARGV[1] and redis.call('DEL', KEYS[2])",
 );
 
@@ -66,11 +67,16 @@ impl Guards {
                 complete(&*self.host, key, rule.update(Operation::Guard, self.host.seed())).await.ok()?;
             return rule.note_status(&status);
         }
-        let (script, argument) = match guard.digest {
-            Some(digest) => (&END_UNRECORDED, format!("{digest:08x}")),
-            None => (&END_LOADED, guard.id.to_string()),
+        let (record, mark) = (key.side(Side::Lease), key.side(Side::Settle));
+        let call = match guard.digest {
+            Some(digest) => END_UNRECORDED.call_at(
+                Purpose::Load,
+                key,
+                &[&record, key.name(), &mark],
+                format!("{digest:08x}"),
+            ),
+            None => END_LOADED.call_at(Purpose::Load, key, &[&record, key.name()], guard.id),
         };
-        let call = script.call_at(Purpose::Load, key, &[&key.side(Side::Lease), key.name()], argument);
         let _ = self.host.call(call).await;
         None
     }

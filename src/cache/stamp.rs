@@ -24,7 +24,7 @@ pub struct Guard {
 
 impl Guard {
     /// A second guard for a loaded value. A write deletes the record of the doubt even if it then leaves the value, as a
-    /// failed SET NX does. This one comes a little early, when any newer load would still have a record of its own.
+    /// failed SET NX does. This one comes a little early, while the mark of the delete still stands.
     pub fn by_digest(self, value: &[u8]) -> Self {
         let digest =
             sha1_smol::Sha1::from(value).digest().bytes().first_chunk().copied().map(u32::from_be_bytes);
