@@ -215,8 +215,9 @@ function operations.wrote()
   local in_doubt = now < record.doubt or (not index and not follows_reread and now < record.tail)
   local round = index and nils[index].round or given.sure > 0 and given.round or record.round
   if index then
-    -- This write may be another than the nil's own, which is then still to come.
-    record.tail = given.sure == 0 and math.max(record.tail, record.doubt) or record.tail
+    -- This write may be another than the nil's own, which is then still to come. So it may if a nil is not in the list.
+    local may_be_another = given.sure == 0 or now < record.uncounted
+    record.tail = may_be_another and math.max(record.tail, record.doubt) or record.tail
     -- The proxy that gave the nil must not take the record's end for a loss.
     record.keep = given.nils == 0 and nils[#nils].time + MEMORY or record.keep
     if given.whole == 0 and #nils > 1 then
