@@ -15,8 +15,10 @@ use smallvec::SmallVec;
 const RAISING: [(&str, u32, usize); 1] = [("redis-py", 8, 100)];
 /// So many in a hundred of a pool's connections may wait. The rest are left for the application's other requests.
 const WAITING_PERCENT: usize = 66;
-/// When so many wait and none of that address has been given nil, one is, to find out whether it is a pool.
+/// If an address has had no nil when so many in a hundred wait, one waiter gets nil, to find out whether it is a pool.
 const TRIAL_PERCENT: usize = 80;
+/// So many addresses are watched for one build. At any other, no more than `TRIAL_PERCENT` wait.
+const MOST_WATCHED: usize = 32;
 
 /// The connections from one address, which may be a pool.
 struct Pool {
@@ -28,7 +30,7 @@ struct Pool {
 /// One of those connections.
 pub struct Member {
     pool: Arc<Pool>,
-    /// How many reads of it have missed. Its closing counts as one more, since it then shows nothing any longer.
+    /// How many reads of it have missed. Closing counts as a miss, so that its address is then taken for a pool.
     misses: AtomicUsize,
 }
 
@@ -79,12 +81,12 @@ impl Member {
 impl Watched {
     /// Notes that a waiter is given nil.
     pub fn add(&mut self, seat: &Seat) {
-        if self.is_lent(seat).is_none() {
+        if self.0.len() < MOST_WATCHED && self.is_lent(seat).is_none() {
             self.0.push((seat.member.clone(), seat.member.misses.load(Relaxed)));
         }
     }
 
-    /// Whether a waiter must be given nil. If that is a trial, no other of its address must.
+    /// Whether a waiter must be given nil. One that gets it as a trial is watched, so the others at its address stay.
     pub fn must_leave(&mut self, seat: &Seat) -> bool {
         match self.is_lent(seat) {
             Some(is_lent) => is_lent && seat.percent >= WAITING_PERCENT,

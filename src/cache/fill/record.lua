@@ -215,7 +215,7 @@ function operations.wrote()
   local in_doubt = now < record.doubt or (not index and not follows_reread and now < record.tail)
   local round = index and nils[index].round or given.sure > 0 and given.round or record.round
   if index then
-    -- This write may be another than the nil's own, which is then still to come. So it may if a nil is not in the list.
+    -- This write may come from another builder, such as one whose nil is not listed. The nil's own is then still to come.
     local may_be_another = given.sure == 0 or now < record.uncounted
     record.tail = may_be_another and math.max(record.tail, record.doubt) or record.tail
     -- The proxy that gave the nil must not take the record's end for a loss.
