@@ -13,7 +13,7 @@ from pathlib import Path
 from applications import PROXIES, Application
 from harness.origin import Origin
 from harness.processes import PATIENCE, Process
-from harness.proxy import proxy
+from harness.proxy import Proxy, proxy
 from harness.servers import Server
 
 
@@ -61,9 +61,12 @@ class Instance:
 
 
 class Fleet:
-    def __init__(self, redis: Server, origin: Origin, instances: list[Instance]) -> None:
+    def __init__(
+        self, redis: Server, origin: Origin, proxies: list[Proxy], instances: list[Instance]
+    ) -> None:
         self.redis = redis
         self.origin = origin
+        self._proxies = proxies
         self._instances = deque(instances)
         self._lock = threading.Lock()
 
@@ -76,17 +79,20 @@ class Fleet:
     def ask(self, case: str, shop: int) -> str:
         return self.request(case, shop).result(PATIENCE).text
 
+    def pauses(self) -> int:
+        """How often a proxy has stopped holding readers, because waiting did not pay."""
+        return sum(each.process.log().count("readers do not wait for") for each in self._proxies)
+
 
 @contextmanager
 def fleet(application: Application, binary: Path, rules: str | None, **env: str) -> Iterator[Fleet]:
     """With rules, the processes are spread over several proxies. With None they talk to Redis directly."""
     with Server() as redis, Origin(delay=application.build_time) as origin, ExitStack() as stack:
         env["ORIGIN_URL"] = origin.url
-        ports = [redis.port]
+        proxies = []
         if rules is not None:
-            ports = [
-                stack.enter_context(proxy(binary, redis.port, rules, **env)).port for _ in range(PROXIES)
-            ]
+            proxies = [stack.enter_context(proxy(binary, redis.port, rules, **env)) for _ in range(PROXIES)]
+        ports = [each.port for each in proxies] or [redis.port]
         instances = []
         for port in itertools.islice(itertools.cycle(ports), application.processes):
             process = Process(application.command, {**env, "REDIS_PORT": str(port)})
@@ -96,4 +102,4 @@ def fleet(application: Application, binary: Path, rules: str | None, **env: str)
             firsts = [each.request(case.name, int(f"404{n}")) for n, each in enumerate(instances)]
             answers = {first.result(PATIENCE).text for first in firsts}
             assert answers == {"none"}, answers
-        yield Fleet(redis, origin, instances)
+        yield Fleet(redis, origin, proxies, instances)

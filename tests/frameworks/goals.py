@@ -1,5 +1,6 @@
 """What the proxy promises an application. Each function lists how a run falls short of that."""
 
+import os
 import statistics
 from collections.abc import Iterator
 
@@ -7,6 +8,8 @@ from applications import Application, Case
 from fleet import Answer
 from scenarios import Run
 
+# Times depend on the machine, so the checks that every change must pass judge only builds and failures.
+JUDGES_TIMES = not os.environ.get("FRAMEWORKS_UNTIMED")
 # Seconds by which a request may be slower than promised, since everything shares a few cores.
 SLACK = 0.3
 # So many requests may be slow by chance. If a hot key's readers waited for its build, fifteen would be.
@@ -48,7 +51,7 @@ def expiry_faults(application: Application, case: Case, run: Run, direct: Run) -
     if not min(1, case.renewal_builds) <= run.builds <= case.renewal_builds:
         yield f"{run.builds} builds, where {case.renewal_builds} should renew the key"
     slow = sum(answer.seconds > application.build_time / 2 for answer in (*run.herd, *run.stored))
-    if slow - run.builds > SLOW_BY_CHANCE:
+    if JUDGES_TIMES and slow - run.builds > SLOW_BY_CHANCE:
         yield f"{slow - run.builds} requests waited"
 
 
@@ -57,7 +60,7 @@ def stuck_origin_faults(application: Application, _: Case, run: Run, direct: Run
     if failures := [answer.text for answer in run.stored if answer.failed]:
         yield f"{len(failures)} requests for stored rows {failures[0]}"
     yield from _slower("stored row", run.stored, direct.stored, OVERDUE_FETCH * application.build_time)
-    if median(run.stored) > median(direct.stored) + SLACK:
+    if JUDGES_TIMES and median(run.stored) > median(direct.stored) + SLACK:
         yield f"half of the requests for stored rows took over {median(run.stored):.2f} s"
 
 
@@ -72,5 +75,5 @@ def _harm(application: Application, run: Run, direct: Run, wait: float) -> Itera
 
 
 def _slower(name: str, ours: list[Answer], theirs: list[Answer], wait: float) -> Iterator[str]:
-    if slowest(ours) > slowest(theirs) + wait + SLACK:
+    if JUDGES_TIMES and slowest(ours) > slowest(theirs) + wait + SLACK:
         yield f"a request for a {name} took {slowest(ours):.2f} s, against {slowest(theirs):.2f} s directly"

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from applications import Application, Case, applications, recipe
+from applications import PROXIES, Application, Case, applications, recipe
 from fleet import Fleet, fleet
 from goals import aftermath_faults, expiry_faults, herd_faults, median, slowest, stuck_origin_faults
 from harness.processes import HOST, PATIENCE, wait_until
@@ -31,6 +31,9 @@ MOST_MISSES = 5
 MOST_DISTURBED = 10
 # The proxy has so many herds to find out that waiting starves the builder.
 LESSONS = 3
+# When its pause is over, a proxy tries waiting again, and that herd is slow. Each pause is twice the last,
+# and the proxies are not in step, so one scenario can meet so many such herds.
+MOST_RETRIALS = 3 * PROXIES
 # A herd arrives as fast as the application can serve hits. That leaves slow cores no time for the proxies, so
 # after a miss it takes so many times as long.
 HEADROOM = 2
@@ -132,6 +135,7 @@ class Trial:
     """One case through the proxy."""
 
     def __init__(self, running: Fleet, application: Application, case: Case, baseline: Baseline) -> None:
+        self._fleet = running
         self._scenarios = Scenarios(running, application, case)
         self._application = application
         self._case = case
@@ -142,10 +146,14 @@ class Trial:
         direct = self._baseline.measure(scenario)
         lessons = LESSONS if self._application.starves_builder and scenario is COLD else 0
         runs = [self._run(scenario) for _ in range(lessons)]
-        met = missed = disturbed = 0
+        met = missed = disturbed = retrials = 0
         while missed < MOST_MISSES and (met <= missed or met + missed < scenario.least_runs):
+            pauses = self._fleet.pauses()
             runs.append(self._run(scenario))
-            if miss := "; ".join(scenario.faults(self._application, self._case, runs[-1], direct)):
+            is_retrial = self._application.starves_builder and self._fleet.pauses() > pauses
+            if is_retrial and retrials < MOST_RETRIALS and not runs[-1].failures():
+                retrials += 1
+            elif miss := "; ".join(scenario.faults(self._application, self._case, runs[-1], direct)):
                 print(f"{self._case.title} ({column}) missed in one run: {miss}", file=sys.stderr)
                 if disturbed < MOST_DISTURBED and not has_free_core():
                     print("That run does not count, since the machine is busy.", file=sys.stderr)
