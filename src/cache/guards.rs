@@ -3,32 +3,29 @@
 //! Every proxy hears of a doubt and keeps its own guard, so one that is killed leaves no value behind.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use super::call::Script;
-use super::fill::Operation;
+use super::call::{Content, Script};
+use super::fill::{Builds, Operation};
 use super::host::{Host, complete};
 use super::keys::{Key, Side};
 use super::rules::Rule;
 use super::stamp::Guard;
-use crate::upstream::Purpose;
+use crate::upstream::{CallError, Purpose};
 
 /// A guard takes about 1 KiB. A value beyond these still has its short TTL.
 const MOST_GUARDS: usize = 16 * 1024;
+/// A look that fails is repeated after this time, and so often with twice the last pause.
+const RETRY: Duration = Duration::from_millis(100);
+const MOST_RETRIES: u32 = 7;
 
-/// Any write of a loaded key deletes the record of its doubt, so the value is still the loaded one if that stands.
-static END_LOADED: Script = Script::new(
-    "return redis.call('GET', KEYS[1]) == 'D' .. ARGV[1] and redis.call('DEL', KEYS[1], KEYS[2])",
-);
-
-/// While the delete's mark stands, every load leaves a record. So a value with none, and with that digest, is the old one.
-static END_UNRECORDED: Script = Script::new(
-    "local settling = redis.call('PTTL', KEYS[3]) >= 0
-     local value = settling and not redis.call('GET', KEYS[1]) and redis.pcall('GET', KEYS[2])
-     return type(value) == 'string' and redis.sha1hex(value):sub(1, 8) == ARGV[1] and redis.call('DEL', KEYS[2])",
+static DELETE_BY_DIGEST: Script = Script::new(
+    "local value = redis.pcall('GET', KEYS[1])
+     return type(value) == 'string' and redis.sha1hex(value) == ARGV[1] and redis.call('DEL', KEYS[1])",
 );
 
 pub struct Guards {
@@ -50,34 +47,49 @@ impl Guards {
         drop(ids);
         let guards = self.clone();
         let task = async move {
-            let mut next = Some(guard);
+            let (mut next, mut pauses) = (Some(guard), (0..MOST_RETRIES).map(|retry| RETRY * (1 << retry)));
             while let Some(due) = next.filter(|next| next.id == guard.id) {
                 guards.host.sleep_until(guards.host.now() + due.after).await;
-                next = guards.look(&rule, &key, guard).await;
+                let looked = match rule.builds() {
+                    Some(builds) => guards.look_at_built(&rule, builds, &key).await,
+                    None => guards.end_loaded(&key, guard.id).await.map(|()| None),
+                };
+                next = looked.unwrap_or_else(|_| pauses.next().map(|after| Guard { after, ..guard }));
             }
             guards.ids.lock().remove(&guard.id);
+            if let Some(next) = next {
+                guards.start(rule, key, next);
+            }
         };
         self.host.spawn(task.boxed());
     }
 
-    /// Gives the guard that the key needs from now on. A Redis that fails has other proxies' guards, and the TTL.
-    async fn look(&self, rule: &Rule, key: &Key, guard: Guard) -> Option<Guard> {
-        if rule.is_client_filled() {
-            let status =
-                complete(&*self.host, key, rule.update(Operation::Guard, self.host.seed())).await.ok()?;
-            return rule.note_status(&status);
+    /// Gives the guard that the key needs from now on. If its record has gone, as in a flush, this proxy's unanswered
+    /// nils are counted again, so that a write through any proxy is doubted.
+    async fn look_at_built(
+        &self,
+        rule: &Rule,
+        builds: &Builds,
+        key: &Key,
+    ) -> Result<Option<Guard>, CallError> {
+        let unanswered = builds.unanswered(key.name(), self.host.now());
+        let update = rule.update(Operation::Guard { unanswered }, self.host.seed());
+        let status = complete(&*self.host, key, update).await?;
+        if unanswered.is_some() {
+            builds.note_restored(key.name(), status.stamp.record);
         }
-        let (record, mark) = (key.side(Side::Lease), key.side(Side::Settle));
-        let call = match guard.digest {
-            Some(digest) => END_UNRECORDED.call_at(
-                Purpose::Load,
-                key,
-                &[&record, key.name(), &mark],
-                format!("{digest:08x}"),
-            ),
-            None => END_LOADED.call_at(Purpose::Load, key, &[&record, key.name()], guard.id),
-        };
-        let _ = self.host.call(call).await;
-        None
+        Ok(rule.note_status(&status))
+    }
+
+    /// A later load ends the doubt, and a client's write changes the digest. Each call names one key, so that it also
+    /// works while the slot migrates.
+    async fn end_loaded(&self, key: &Key, id: u64) -> Result<(), CallError> {
+        let doubt = Content::read(self.host.call(Content::call(key, &key.side(Side::Doubt))).await)?;
+        if let Content::Value { value, .. } = doubt
+            && let Some(digest) = value.strip_prefix(format!("{id} ").as_bytes())
+        {
+            self.host.call(DELETE_BY_DIGEST.call_at(Purpose::Load, key, &[key.name()], digest)).await?;
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 
 use super::answer::{Answer, Patience, Reader, ReaderId, Reply};
-use super::call::{Call, parse};
+use super::call::{Call, parse, token};
 use super::driver::Driver;
 use super::fill::{Operation, Writer};
 use super::follow_up::OwnUser;
@@ -20,6 +20,7 @@ use super::key_list::{KeyBytes, KeyList};
 use super::keys::{Message, flush_message};
 use super::load::Demand;
 use super::rules::{Rule, Rules};
+use super::stamp::Guard;
 use super::writes::After;
 use crate::command::Effect;
 use crate::upstream::{CallError, Purpose};
@@ -128,9 +129,13 @@ impl Jobs {
             }
             Job::NoteValue(rule, key) => {
                 let (driver, key) = (driver.clone(), rule.key(Bytes::copy_from_slice(&key)));
-                self.spawn(
-                    async move { drop(OwnUser::new(&driver).update(&rule, &key, Operation::Guard).await) },
-                );
+                self.spawn(async move {
+                    drop(
+                        OwnUser::new(&driver)
+                            .update(&rule, &key, Operation::Guard { unanswered: None })
+                            .await,
+                    )
+                });
             }
             Job::Prepare(keys) => {
                 let driver = driver.clone();
@@ -177,20 +182,13 @@ impl Jobs {
         }
     }
 
-    /// Counts this proxy's unanswered nils again, as older than the flush, so that a write through any proxy is doubted.
+    /// Has guards count this proxy's unanswered nils again, as older than the flush.
     fn restore_records(&self, rule: &Arc<Rule>) {
-        let Some(builds) = rule.builds() else { return };
-        for (key, record, nils) in builds.unanswered(self.driver.host().now()) {
-            let (driver, rule, builds, key) =
-                (self.driver.clone(), rule.clone(), builds.clone(), rule.key(key));
-            self.spawn(async move {
-                if !rule.is_precious(key.name())
-                    && let Ok(status) =
-                        OwnUser::new(&driver).update(&rule, &key, Operation::Restore { record, nils }).await
-                {
-                    builds.note_restored(key.name(), status.stamp.record);
-                }
-            });
+        let host = self.driver.host();
+        let keys = rule.builds().into_iter().flat_map(|builds| builds.unanswered_keys(host.now()));
+        for key in keys.filter(|key| !rule.is_precious(key)) {
+            let guard = Guard { id: token(host.seed()), after: Duration::ZERO };
+            self.driver.guard(rule.clone(), rule.key(key), guard);
         }
     }
 

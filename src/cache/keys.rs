@@ -17,6 +17,8 @@ pub enum Side {
     Lease = b'l',
     /// The mark that a key was deleted within `settle`.
     Settle = b's',
+    /// The note that a loaded value is in doubt. Unlike a lease, it outlasts a write that leaves the value as it is.
+    Doubt = b'd',
     /// The record of a client-filled key's builds.
     Fill = b'f',
 }
@@ -90,11 +92,7 @@ impl<'a> Message<'a> {
             ([db], Some(key)) => Self::Wake { db: db.parse().ok()?, key },
             (["doubt", id, after, db], Some(key)) => {
                 let after = Duration::from_millis(after.parse::<u32>().ok()?.into());
-                Self::Doubt {
-                    guard: Guard { id: id.parse().ok()?, after, digest: None },
-                    db: db.parse().ok()?,
-                    key,
-                }
+                Self::Doubt { guard: Guard { id: id.parse().ok()?, after }, db: db.parse().ok()?, key }
             }
             _ => return None,
         })
@@ -149,7 +147,7 @@ mod tests {
             (&*channel, Message::parse(&message)),
             ("p:wake", Some(Message::Wake { db: 12, key: b"a:1" }))
         );
-        let guard = Guard { id: 7, after: Duration::from_millis(500), digest: None };
+        let guard = Guard { id: 7, after: Duration::from_millis(500) };
         assert_eq!(
             Message::parse(b"doubt 7 500 0:a b:1"),
             Some(Message::Doubt { guard, db: 0, key: b"a b:1" })

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-/// A guard that goes by a value's digest comes so long before that value's limit.
-const EARLY: Duration = Duration::from_millis(25);
-
-/// A point among the invalidations of one client-filled key. Each begins a new round. Rounds are counted in the key's record, and mean nothing in another record.
+/// A point among the invalidations of one client-filled key. Each begins a new round. Rounds are counted in the key's
+/// record, and mean nothing in another record.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Stamp {
     /// It is 0 if the key has no record.
@@ -18,16 +16,4 @@ pub struct Stamp {
 pub struct Guard {
     pub id: u64,
     pub after: Duration,
-    /// The start of a loaded value's SHA-1, for the one guard that knows the value by that and not by its record.
-    pub digest: Option<u32>,
-}
-
-impl Guard {
-    /// A second guard for a loaded value. A write deletes the record of the doubt even if it then leaves the value, as a
-    /// failed SET NX does. This one comes a little early, while the mark of the delete still stands.
-    pub fn by_digest(self, value: &[u8]) -> Self {
-        let digest =
-            sha1_smol::Sha1::from(value).digest().bytes().first_chunk().copied().map(u32::from_be_bytes);
-        Self { id: !self.id, after: self.after.saturating_sub(EARLY), digest }
-    }
 }

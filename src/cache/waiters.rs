@@ -93,7 +93,9 @@ impl Waiters {
     /// Changes a reader's patience, if it still waits. One that has gone is taken out, and its reply is given back.
     pub fn urge(&mut self, id: ReaderId, patience: Patience) -> Option<Reply> {
         let index = self.queue.iter().rposition(|waiter| waiter.reader.id == id)?;
-        self.queue[index].reader.patience = patience;
+        let reader = &mut self.queue[index].reader;
+        reader.patience = patience;
+        reader.shares_connection |= patience == Patience::Crowded;
         (patience == Patience::Gone).then(|| self.queue.remove(index))?.map(|waiter| waiter.reply)
     }
 

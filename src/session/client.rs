@@ -329,9 +329,14 @@ impl Session {
     }
 
     /// Passes the end of the client's input on, so that a command that Redis holds takes nothing for it.
-    fn tell_redis_of_leaving(&self, cx: &mut Context) {
-        for own in self.exchange().into_iter().flat_map(|exchange| exchange.pipeline().busy_connections()) {
+    fn tell_redis_of_leaving(&mut self, cx: &mut Context) {
+        let Phase::Serving(exchange) = &mut self.phase else { return };
+        for own in exchange.pipeline().busy_connections() {
             cx.common.connections.end_requests(own);
+            // The client is closed with that connection, so a write on another one would run without a reply.
+            if !self.leaving.as_ref().is_some_and(Leaving::has_left) {
+                exchange.send_no_more();
+            }
         }
     }
 

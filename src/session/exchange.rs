@@ -397,6 +397,12 @@ impl Exchange {
         }
     }
 
+    /// Drops the requests that have not been sent.
+    pub fn send_no_more(&mut self) {
+        self.gate.close();
+        self.pipeline.router_mut().halt();
+    }
+
     /// Closes the client in place of the first reply that Redis has not given.
     pub fn abandon(&mut self) {
         self.gate.close();

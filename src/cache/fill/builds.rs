@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::history::History;
-use super::ledger::{Entry, Ledger, Nil};
+use super::ledger::{Ledger, Nil};
 use super::refreshes::{self, Refreshes};
 use crate::cache::answer::Reader;
 use crate::cache::stamp::Stamp;
@@ -47,18 +47,15 @@ impl Builds {
         self.awaited.clone()
     }
 
-    /// Whether this proxy has given a nil for the key that is unanswered, so that the key should have a record.
+    /// If this proxy has given nils for the key that are unanswered, the record that counts them and how many they are.
     #[inline]
-    pub fn awaits(&self, key: &[u8], now: Instant) -> bool {
-        self.ledger().get(key).is_some_and(|entry| entry.unanswered(now).is_some())
+    pub fn unanswered(&self, key: &[u8], now: Instant) -> Option<(u64, usize)> {
+        self.ledger().get(key)?.unanswered(now)
     }
 
-    /// Each key with such nils, the record that counts them, and how many they are.
-    pub(in crate::cache) fn unanswered(&self, now: Instant) -> Vec<(Bytes, u64, usize)> {
-        let of = |(key, entry): (&Bytes, &Entry)| {
-            entry.unanswered(now).map(|(record, nils)| (key.clone(), record, nils))
-        };
-        self.ledger().iter().filter_map(of).collect()
+    /// The keys with such nils.
+    pub(in crate::cache) fn unanswered_keys(&self, now: Instant) -> Vec<Bytes> {
+        self.ledger().iter().filter_map(|(key, entry)| entry.unanswered(now).map(|_| key.clone())).collect()
     }
 
     pub(in crate::cache) fn note_restored(&self, key: &[u8], record: u64) {

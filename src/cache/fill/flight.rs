@@ -174,11 +174,9 @@ impl FillFlight {
             .map(|entry| entry.allowance.clone())
             .unwrap_or_default();
         let choose = |waiter: &Waiter| {
-            let Reader { id, since, patience, shares_connection, .. } = &waiter.reader;
+            let Reader { since, patience, .. } = &waiter.reader;
             let crowded = *patience == Patience::Crowded;
-            let cause = if allowance.take_reread(id.connection) {
-                // On a shared connection it is most likely another thread, and so one more build.
-                let _ = *shares_connection && allowance.take_spare();
+            let cause = if allowance.take_reread(&waiter.reader) {
                 DuplicateCause::SecondRead
             } else if all_paused || (crowded && crowded_paused) {
                 DuplicateCause::Paused
@@ -269,10 +267,11 @@ impl FillFlight {
                 metrics.builds.inc();
             } else {
                 metrics.duplicate_build(cause);
-                let rereads =
-                    cause == DuplicateCause::SecondRead && entry.allowance.take_reread(reader.id.connection);
-                let _ = (cause == DuplicateCause::SharedConnection || (rereads && reader.shares_connection))
-                    && entry.allowance.take_spare();
+                match cause {
+                    DuplicateCause::SecondRead => _ = entry.allowance.take_reread(reader),
+                    DuplicateCause::SharedConnection => _ = entry.allowance.take_spare(),
+                    _ => {}
+                }
                 if waiter.is_held() && matches!(cause, DuplicateCause::TimedOut | DuplicateCause::Overdue) {
                     entry.note_release(
                         now,

@@ -40,11 +40,13 @@ impl Nil {
         let (connection, shares_connection) = (reader.id.connection, reader.shares_connection);
         Self { connection, shares_connection, stamp, at, refreshes: false }
     }
+}
 
-    pub fn author(&self, connection: u64, shares_connection: bool) -> Author {
-        let sure = self.connection == connection && !self.shares_connection && !shares_connection;
-        Author { stamp: self.stamp, sure }
-    }
+/// The connection that a write came on.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Writer {
+    pub connection: u64,
+    pub shares_connection: bool,
 }
 
 /// Waiters were let go without a value.
@@ -66,6 +68,8 @@ pub struct Release {
 #[derive(Clone, Default)]
 pub struct Allowance {
     spares_used: u32,
+    /// The connection that was given the build's first nil.
+    builder: Option<u64>,
     /// The connections that were given nil and have not read the key again since.
     may_reread: SmallVec<[u64; 2]>,
     have_reread: SmallVec<[u64; 2]>,
@@ -73,10 +77,16 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Lets a connection that has been given nil read the key once more.
-    pub fn take_reread(&mut self, connection: u64) -> bool {
-        let Some(index) = self.may_reread.iter().position(|known| *known == connection) else { return false };
+    /// Lets a connection that has been given nil read the key once more. On a shared connection that is most likely
+    /// another thread, and so one more build. Only the builder's may do so, and it takes a spare nil if one is left.
+    pub fn take_reread(&mut self, reader: &Reader) -> bool {
+        let connection = reader.id.connection;
+        let may = !reader.shares_connection || self.builder == Some(connection);
+        let Some(index) = self.may_reread.iter().position(|known| may && *known == connection) else {
+            return false;
+        };
         self.have_reread.push(self.may_reread.swap_remove(index));
+        self.spares_used += u32::from(reader.shares_connection);
         true
     }
 
@@ -107,23 +117,27 @@ impl Entry {
         }
     }
 
-    /// `builds` says that it is the first nil of its build. On a shared connection only that one allows a second read.
+    /// `builds` says that it is the first nil of its build.
     pub fn add(&mut self, nil: Nil, builds: bool) {
-        let Allowance { may_reread, have_reread, .. } = &mut self.allowance;
+        let Allowance { builder, may_reread, have_reread, .. } = &mut self.allowance;
         let is_new = !may_reread.contains(&nil.connection) && !have_reread.contains(&nil.connection);
-        let may = builds || !nil.shares_connection;
-        may_reread.extend((may && is_new && may_reread.len() < MOST_NILS).then_some(nil.connection));
+        *builder = builds.then_some(nil.connection).or(*builder);
+        may_reread.extend((is_new && may_reread.len() < MOST_NILS).then_some(nil.connection));
         self.nils.retain(|old| old.at + MEMORY > nil.at);
         if self.nils.len() < MOST_NILS {
             self.nils.push_back(nil);
         }
     }
 
-    /// Takes out the nil that a write on this connection most likely answers: its own latest, or else the oldest.
-    pub fn take(&mut self, connection: u64, now: Instant) -> Option<Nil> {
+    /// Takes out the nil that a write most likely answers: its thread's latest, its connection's oldest, or the oldest.
+    pub fn take(&mut self, writer: Writer, now: Instant) -> Option<(Nil, Author)> {
         self.nils.retain(|nil| nil.at + MEMORY > now);
-        let own = self.nils.iter().rposition(|nil| nil.connection == connection && !nil.shares_connection);
-        self.nils.remove(own.unwrap_or(0))
+        let is_own = |nil: &Nil| nil.connection == writer.connection;
+        let threads = self.nils.iter().rposition(|nil| is_own(nil) && !nil.shares_connection);
+        let nil = self.nils.remove(threads.or(self.nils.iter().position(is_own)).unwrap_or(0))?;
+        let sure = threads.is_some() && !writer.shares_connection;
+        let is_only_round = self.nils.iter().all(|other| !is_own(other) || other.stamp == nil.stamp);
+        Some((nil, Author { stamp: nil.stamp, own: sure || (is_own(&nil) && is_only_round), sure }))
     }
 
     /// Notes that the build has ended, and says whether readers waited for it and whether some were let go.

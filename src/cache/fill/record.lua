@@ -101,10 +101,11 @@ local function store(round, in_doubt, short_life)
   end
 end
 
--- The nil that a write answers. Unless the caller knows, it is the oldest whose builder has not been given up on.
+-- The nil that a write answers. Unless the caller knows, it is the oldest that went to the writer's connection or
+-- whose builder has not been given up on.
 local function answered_nil()
   for index, entry in ipairs(nils) do
-    if given.sure > 0 and entry.round == given.round or given.sure == 0 and now - entry.time < given.timeout then
+    if given.own > 0 and entry.round == given.round or given.sure == 0 and now - entry.time < given.timeout then
       return index
     end
   end
@@ -243,11 +244,11 @@ function operations.refresh()
   end
 end
 
--- A value that no write has announced went straight to Redis, or its announcement is on its way.
+-- A value that no write has announced went straight to Redis, or its announcement is on its way. It may be the
+-- oldest builder's, so no later reader is woken with it.
 if life ~= -2 and record.stored == 0 and operation ~= 'invalidate' then
-  local index = answered_nil()
-  store(index and nils[index].round or record.round, now < record.doubt, SHORT_LIFE / 2)
-  record.quiet = index and now + QUIET or 0
+  store(nils[1] and nils[1].round or record.round, now < record.doubt, SHORT_LIFE / 2)
+  record.quiet = nils[1] and now + QUIET or 0
 end
 
 if record.call == given.call and record.granted > 0 then

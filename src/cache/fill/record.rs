@@ -29,18 +29,16 @@ pub enum Operation {
     Deleted,
     /// Goes before a delete of the proxy's own, and says how long the key then settles.
     Invalidate(Duration),
-    /// Counts so many nils of the record with this id again, if that has gone.
-    Restore {
-        record: u64,
-        nils: usize,
-    },
     /// Counts a nil for a key that is still there, if its PTTL is between these.
     Refresh {
         least: Duration,
         most: Duration,
     },
-    /// Only notes a value that no write has announced, and holds a doubted one to its limit.
-    Guard,
+    /// Notes a value that no write has announced, and holds a doubted one to its limit.
+    Guard {
+        /// The id of a record, and how many of its nils are counted again if it has gone.
+        unanswered: Option<(u64, usize)>,
+    },
     Evict,
 }
 
@@ -63,7 +61,9 @@ pub struct Readers {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Author {
     pub stamp: Stamp,
-    /// It went to the connection that writes, and that has one thread.
+    /// It went to the connection that writes, which has none of another round.
+    pub own: bool,
+    /// That connection has one thread, too.
     pub sure: bool,
 }
 
@@ -150,6 +150,7 @@ impl Update {
                     ("touch", effect == Effect::Touch),
                     ("own_delete", own_delete),
                     ("nils", author.is_some()),
+                    ("own", author.is_some_and(|author| author.own)),
                     ("sure", author.is_some_and(|author| author.sure)),
                 ];
                 let flags = flags.into_iter().map(|(name, flag)| (name, flag.into()));
@@ -157,11 +158,11 @@ impl Update {
             }
             Operation::Deleted => ("deleted", vec![("settle", ms(self.settle))]),
             Operation::Invalidate(settle) => ("invalidate", vec![("settle", ms(settle))]),
-            Operation::Restore { record, nils } => {
-                ("restore", vec![("record", record), ("nils", nils as u64)])
-            }
             Operation::Refresh { least, most } => ("refresh", vec![("least", ms(least)), ("most", ms(most))]),
-            Operation::Guard => ("guard", Vec::new()),
+            Operation::Guard { unanswered } => {
+                let (record, nils) = unanswered.unwrap_or_default();
+                ("guard", vec![("record", record), ("nils", nils as u64)])
+            }
             Operation::Evict => ("evict", Vec::new()),
         };
         numbers.extend([("call", self.call), ("timeout", millis(self.fill_timeout))]);
@@ -275,7 +276,7 @@ fn status(reply: CallResult) -> Result<Status, CallError> {
         took: time_left(took),
         doubted: doubted > 0,
         limit: time_left(limit),
-        guard: time_left(guard_in).map(|after| Guard { id: guard as u64, after, digest: None }),
+        guard: time_left(guard_in).map(|after| Guard { id: guard as u64, after }),
     })
 }
 

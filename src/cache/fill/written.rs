@@ -5,17 +5,10 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::builds::Builds;
-use super::ledger::Nil;
-use super::record::{Operation, Status};
+use super::ledger::{Nil, Writer};
+use super::record::{Author, Operation, Status};
 use crate::cache::rules::Rule;
 use crate::command::Effect;
-
-/// The connection that a write came on.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Writer {
-    pub connection: u64,
-    pub shares_connection: bool,
-}
 
 /// A write whose key's record is being updated.
 pub struct Written<'a> {
@@ -23,7 +16,7 @@ pub struct Written<'a> {
     builds: &'a Builds,
     key: &'a Bytes,
     effect: Effect,
-    nil: Option<(Nil, bool)>,
+    nil: Option<(Nil, Author)>,
 }
 
 impl<'a> Written<'a> {
@@ -35,9 +28,8 @@ impl<'a> Written<'a> {
         now: Instant,
     ) -> (Self, Operation) {
         let may_answer = !matches!(effect, Effect::Touch | Effect::Delete);
-        let nil =
-            builds.ledger().get(key).filter(|_| may_answer).and_then(|it| it.take(writer.connection, now));
-        let author = nil.map(|nil| nil.author(writer.connection, writer.shares_connection));
+        let nil = builds.ledger().get(key).filter(|_| may_answer).and_then(|it| it.take(writer, now));
+        let author = nil.map(|(_, author)| author);
         let operation = if effect == Effect::Delete {
             Operation::Deleted
         } else {
@@ -45,7 +37,7 @@ impl<'a> Written<'a> {
             // Without an author a lost record goes unnoticed, which is right for a key that is never doubted.
             Operation::Wrote { effect, author: author.filter(|_| !rule.is_precious(key)), own_delete }
         };
-        (Self { rule, builds, key, effect, nil: nil.zip(author.map(|author| author.sure)) }, operation)
+        (Self { rule, builds, key, effect, nil }, operation)
     }
 
     pub fn finish(self, status: &Status, now: Instant) {
@@ -75,7 +67,7 @@ impl<'a> Written<'a> {
         }
 
         // A write that comes late and from elsewhere may be a job's, which no reader could repeat.
-        let by_reader = took <= builds.fill_timeout || nil.is_some_and(|(_, sure)| sure);
+        let by_reader = took <= builds.fill_timeout || nil.is_some_and(|(_, author)| author.sure);
         let may_refresh = rule.policy().refresh_ahead && effect == Effect::Replace && status.limit.is_none();
         if let Some(life) = status.life.filter(|_| by_reader && may_refresh && !rule.is_precious(key)) {
             builds.refreshes.plan(key, life, took, now);

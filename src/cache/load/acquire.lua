@@ -1,10 +1,12 @@
 -- Reads a key again and, if it still needs a load that no one else is running, takes the lease.
--- While a slot migrates, a script can have only one key, so `key` may be missing; `settle` is there only if needed.
-local side, key, settle = KEYS[1], KEYS[2], KEYS[3]
+-- While a slot migrates, a script can have only one key, so all but the first may be missing.
+-- `settle` is there only if needed.
+local side, key, doubt, settle = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local token, lease_ms, awaited, failure_memory = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 -- The value that the caller has no use for: one with at most this PTTL (if any is given) and with this digest.
 -- The digest `*` stands for any value but the empty one, and the empty digest for none.
 local old_life, old_digest = tonumber(ARGV[5]), ARGV[6]
+local doubt_margin = tonumber(ARGV[7])
 
 local settling = settle and redis.call('PTTL', settle) or -2
 local life = key and redis.call('PTTL', key) or -2
@@ -13,7 +15,7 @@ local exists = life ~= -2
 local record = redis.call('GET', side) or ''
 local kind, rest = string.sub(record, 1, 1), string.sub(record, 2)
 -- The TTL of a value whose life was cut short says nothing about its age.
-local is_short = settling >= 0 or kind == 'D'
+local is_short = settling >= 0 or (exists and redis.call('PTTL', doubt) > doubt_margin)
 local aged = exists and not is_short and (not old_life or (life <= old_life and (life < 0) == (old_life < 0)))
 local function found(state, text, number)
   return { state, text or '', number or 0, life, settling }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bb8_redis::redis::RedisWrite;
 
-use super::lease::{FAILURE_MEMORY, Lease};
+use super::lease::{DOUBT_MARGIN, FAILURE_MEMORY, Lease};
 use crate::cache::answer::Failure;
 use crate::cache::call::{Call, CallResult, Exchange, Script, Step, is_migration, millis, parse, time_left};
 use crate::cache::keys::{Key, Side};
@@ -18,8 +18,6 @@ static COMMIT: Script = Script::new(include_str!("commit.lua"));
 const KEPT_FOR: Duration = Duration::from_secs(5);
 /// Redis and the proxy each round a time to whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
-/// The record of a doubt outlives its value by this, for a guard that comes late.
-const GUARD_MARGIN: Duration = Duration::from_secs(1);
 /// The most digits that a TTL has.
 const TTL_DIGITS: usize = 20;
 
@@ -80,7 +78,6 @@ impl Commit {
             Ending::Value(Stored { bytes, ttl }, _) if replaced.is_none() => {
                 ([b"V", &bytes[..]].concat(), ttl.map_or(KEPT_FOR, |ttl| ttl.min(KEPT_FOR)))
             }
-            Ending::Value(_, Some(guard)) => (format!("D{}", guard.id).into(), guard.after + GUARD_MARGIN),
             Ending::Value(..) | Ending::Release => (Vec::new(), Duration::ZERO),
             Ending::Absent(time) => (b"A".into(), *time),
             Ending::AbsentOnce(time) => (format!("N{token}").into(), *time),
@@ -105,8 +102,12 @@ impl Exchange for Commit {
         let Some(replaced) = &self.lease.replaced else {
             return COMMIT.call_at(purpose, key, &[&side], common);
         };
-        let mut call =
-            COMMIT.call_at(purpose, key, &[&side, key.name()], (common, replaced, self.may_be_gone));
+        let doubt = match &self.ending {
+            Ending::Value(_, Some(guard)) => (guard.id, millis(guard.after + DOUBT_MARGIN)),
+            _ => (0, 0),
+        };
+        let keys = [&side[..], key.name(), &key.side(Side::Doubt)];
+        let mut call = COMMIT.call_at(purpose, key, &keys, (common, replaced, self.may_be_gone, doubt));
         if let Some(Stored { bytes, ttl }) = self.value() {
             // Without room for the TTL, adding it would double the command's buffer.
             call.command.reserve_space_for_args([bytes.len(), TTL_DIGITS]);

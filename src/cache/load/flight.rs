@@ -559,8 +559,7 @@ impl LoadFlight {
         } else if let Loaded::Value(stored) = &loaded {
             self.rule.loaded_values().note_stored(self.key.name(), &stored.bytes);
             self.rule.metrics.doubted_values.inc_by(guard.is_some().into());
-            let guards = guard.into_iter().flat_map(|guard| [guard, guard.by_digest(&stored.bytes)]);
-            cx.actions.extend(guards.map(|guard| Action::Guard(self.rule.clone(), guard)));
+            cx.actions.extend(guard.map(|guard| Action::Guard(self.rule.clone(), guard)));
         }
         self.waiters.answer(cutoff, loaded.answer(&self.rule, verdict == Verdict::Accepted), cx);
         if let (Verdict::Accepted, Some(listing)) = (verdict, shortened) {

@@ -17,6 +17,8 @@ static RENEW: Script = Script::new(include_str!("renew.lua"));
 /// How long a failure's record lasts. Its age is read from its TTL, and it outlives the longest pause so that the
 /// next failure can count on from it.
 pub const FAILURE_MEMORY: Duration = Duration::from_secs(10);
+/// The note of a doubt outlives its value's limit by this, for a guard that comes late.
+pub const DOUBT_MARGIN: Duration = Duration::from_secs(10);
 /// What PTTL gives for a key that does not exist.
 pub const MISSING: i64 = -2;
 
@@ -145,7 +147,7 @@ impl Look {
 
     fn acquire(&self, key: &Key, keys: &[&[u8]]) -> Call {
         let lease = (&self.token, millis(self.lease_ttl), &self.awaited, millis(FAILURE_MEMORY));
-        ACQUIRE.call_at(Purpose::Load, key, keys, (lease, self.outdated.arguments()))
+        ACQUIRE.call_at(Purpose::Load, key, keys, (lease, self.outdated.arguments(), millis(DOUBT_MARGIN)))
     }
 
     fn found(&mut self, reply: CallResult) -> Result<Found, CallError> {
@@ -186,10 +188,10 @@ impl Exchange for Look {
     fn call(&self, key: &Key) -> Call {
         let lease = key.side(Side::Lease);
         match self.stage {
-            Stage::Together if self.settles => {
-                self.acquire(key, &[&lease, key.name(), &key.side(Side::Settle)])
+            Stage::Together => {
+                let keys = [&lease[..], key.name(), &key.side(Side::Doubt), &key.side(Side::Settle)];
+                self.acquire(key, if self.settles { &keys } else { &keys[..3] })
             }
-            Stage::Together => self.acquire(key, &[&lease, key.name()]),
             Stage::KeyAlone => Content::call(key, key.name()),
             Stage::LeaseAlone => self.acquire(key, &[&lease]),
             Stage::SettleAlone(_) => Content::call(key, &key.side(Side::Settle)),

@@ -59,11 +59,7 @@ impl Loaded {
     /// The guard for a value that may be old, however short its TTL, or whose life `settling` has cut short.
     pub fn guard(&self, may_be_old: bool, settling: Option<Duration>, cx: &mut Context) -> Option<Guard> {
         let Self::Value(Stored { ttl: Some(ttl), .. }) = self else { return None };
-        (may_be_old || settling == Some(*ttl)).then(|| Guard {
-            id: token(cx.random.u64(..)),
-            after: *ttl,
-            digest: None,
-        })
+        (may_be_old || settling == Some(*ttl)).then(|| Guard { id: token(cx.random.u64(..)), after: *ttl })
     }
 
     /// How long it stays in Redis at most, unless it is a value that lasts.

@@ -106,13 +106,14 @@ impl Writes {
         if write.keys.is_empty() && !write.sweeps {
             return false;
         }
+        let now = cx.now.instant;
         for (rule, key, effect) in write.keys.iter().take(FEW_KEYS) {
-            let Some(builds) = rule.builds().filter(|builds| builds.awaits(key, cx.now.instant)) else {
+            let Some(builds) = rule.builds().filter(|builds| builds.unanswered(key, now).is_some()) else {
                 continue;
             };
             write.is_awaited = true;
             write.overwrites = effect != Effect::Touch
-                && builds.take_refresh(key, cx.now.instant)
+                && builds.take_refresh(key, now)
                 && effect == Effect::Create
                 && command.has_short_reply(request)
                 && command.name != "msetnx";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::troubles::{Trouble, Troubles};
 use super::value::version;
@@ -14,6 +14,8 @@ use crate::simulation::trace::brief;
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// A lease is taken up to this long before its holder hears of it, and is ended up to this long after a write.
 pub const LAG: Duration = Duration::from_millis(50);
+/// The proxy has repeated a refused deletion within this time, unless something is frozen.
+const MAKING_UP: Duration = Duration::from_millis(20);
 
 /// No build is overdue sooner than this.
 const SOONEST_OVERDUE: Duration = Duration::from_millis(250);
@@ -47,10 +49,12 @@ struct Key {
     absent: Stamp,
     has_failed: bool,
     /// When it was first missed since it was last stored, and how many builders it has had.
-    builds: Option<(Duration, usize)>,
+    builds: Option<(Duration, isize)>,
     was_read: bool,
     was_removed: bool,
     open_purges: u32,
+    /// When Redis last refused a client's user the deletion of its lease.
+    refused_at: Option<Duration>,
 }
 
 impl Key {
@@ -67,6 +71,8 @@ pub struct History {
     sets: HashMap<Stamp, Stamp>,
     /// For each that was fetched, the longest life that the rule of its fetch can give.
     lives: HashMap<Stamp, Duration>,
+    /// The loads that were stored between such a refusal and the proxy's making up for it. No promise covers them.
+    slipped: HashSet<Stamp>,
     reads: u64,
 }
 
@@ -108,11 +114,22 @@ impl History {
     pub fn stored(&mut self, key: &str, version: Stamp, until: Duration, by_proxy: bool) {
         if by_proxy {
             assert!(until <= now() + self.lives[&version], "load {version} of {key} has another rule's TTL");
+            if self.key(key).refused_at.is_some_and(|time| now() < time + MAKING_UP) {
+                self.slipped.insert(version);
+            }
         } else {
             let ran = self.stamp();
             self.sets.insert(version, ran);
         }
         self.key(key).builds = None;
+    }
+
+    pub fn revocation_refused(&mut self, key: &str) {
+        self.key(key).refused_at = Some(now());
+    }
+
+    pub fn has_slipped(&self, version: Stamp) -> bool {
+        self.slipped.contains(&version)
     }
 
     pub fn is_set(&self, version: Stamp) -> bool {
@@ -187,6 +204,11 @@ impl History {
         self.key(key).builds.get_or_insert((now(), 0));
     }
 
+    /// Notes a nil for a reader that could not wait. It comes on top of those that a herd costs.
+    pub fn could_not_wait(&mut self, key: &str) {
+        self.key(key).builds.iter_mut().for_each(|builds| builds.1 -= 1);
+    }
+
     /// Checks that a key has at most so many builders until the first is overdue.
     pub fn build_began(&mut self, name: &str, most: usize, troubles: &Troubles) {
         let key = self.key(name);
@@ -195,7 +217,7 @@ impl History {
         let since = began.saturating_sub(LAG);
         let excused = key.is_written_since(since) || troubles.since(Trouble::Delay, since);
         assert!(
-            count <= most || excused || now() + LAG >= began + SOONEST_OVERDUE,
+            count <= most as isize || excused || now() + LAG >= began + SOONEST_OVERDUE,
             "{name} has got {count} builders since {began:?}"
         );
     }
@@ -211,6 +233,7 @@ impl History {
         let version =
             version(key, value).unwrap_or_else(|| panic!("a read of {key} got {}", brief(&[value])));
         match self.sets.get(&version) {
+            None if self.has_slipped(version) => {}
             None => assert!(version > floor.sent, "{key} had load {version} after write {}", floor.sent),
             Some(&ran) => {
                 assert!(ran > floor.sent && ran >= floor.set_ran, "{key} had SET {version} after {floor:?}");

@@ -1,5 +1,6 @@
 //! Checks that an old value never stays, and that no reader who came after an invalidation is woken with one.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -36,8 +37,9 @@ struct Invalidation {
 pub struct OldValues {
     makings: HashMap<Stamp, Making>,
     invalidations: HashMap<String, Vec<Invalidation>>,
-    /// When each delete or flush of a key was sent, and whether it was a flush.
-    removals: HashMap<String, Vec<(Duration, bool)>>,
+    /// When Redis ran each delete of a key or took its mark, and when it ran each flush.
+    deletes: HashMap<String, Vec<Duration>>,
+    flushes: Vec<Duration>,
     /// When each key first gave a nil that its record does not count one by one.
     uncounted: HashMap<String, Duration>,
     /// When something first happened that the promise does not cover.
@@ -58,8 +60,16 @@ impl OldValues {
         });
     }
 
-    pub fn removal_sent(&mut self, key: &str, flushes: bool) {
-        self.removals.entry(key.into()).or_default().push((now(), flushes));
+    pub fn forget(&mut self, version: Stamp) {
+        self.makings.remove(&version);
+    }
+
+    pub fn deleted(&mut self, key: &str) {
+        self.deletes.entry(key.into()).or_default().push(now());
+    }
+
+    pub fn flushed(&mut self) {
+        self.flushes.push(now());
     }
 
     pub fn gave_uncounted_nil(&mut self, key: &str) {
@@ -88,23 +98,16 @@ impl OldValues {
     pub fn check_lives(&self, contents: &Contents, lateness: Duration) -> u64 {
         let mut old_values = 0;
         for (key, span) in contents.all() {
-            // Any of them may be on its way for as long as a proxy or a server is frozen.
-            let removals = |it: &Invalidation, until| {
-                let times = it.sent.saturating_sub(lateness)..until;
-                self.removals.get(key).into_iter().flatten().filter(move |removal| times.contains(&removal.0))
-            };
             // A flush erases the mark of a delete whose transaction is still open.
-            let is_covered = |made: &Making, it: &Invalidation| {
-                made.read < it.sent || removals(it, made.read).all(|removal| !removal.1)
-            };
+            let is_covered = |made: &Making, it: &Invalidation| !self.was_flushed(it.sent..=made.read);
             let mut causes =
                 self.suspects(key, span).filter(|(made, it)| made.read < it.commit && is_covered(made, it));
             let Some((made, cause)) = causes.find(|(_, it)| it.sent < span.until) else { continue };
             // Each further delete of the key begins `settle` again.
-            let is_deleted_again = removals(cause, span.from + lateness).nth(1).is_some();
-            let after_store = if is_deleted_again { GONE_AFTER_INVALIDATION } else { GONE_AFTER_STORE };
-            let deadline =
-                (cause.acknowledged + GONE_AFTER_INVALIDATION).max(span.from + after_store) + lateness;
+            let deletes =
+                self.deletes.get(key).into_iter().flatten().filter(|time| **time <= span.from + lateness);
+            let latest = deletes.copied().fold(cause.acknowledged, Duration::max);
+            let deadline = (latest + GONE_AFTER_INVALIDATION).max(span.from + GONE_AFTER_STORE) + lateness;
             if self.void_from.is_none_or(|time| deadline < time)
                 && !self.is_mistaken(key, made, span, contents)
             {
@@ -119,12 +122,19 @@ impl OldValues {
         old_values
     }
 
+    fn was_flushed(&self, times: RangeInclusive<Duration>) -> bool {
+        self.flushes.iter().any(|time| times.contains(time))
+    }
+
     /// Whether a write with no counted nil of its own may have overtaken this build. The proxy takes such a write for the
-    /// builder's, and may then take the builder's for a new one.
+    /// builder's, and may then take the builder's for a new one. If a flush erases what the record knew of that, it may
+    /// also have overtaken an earlier builder, whose write is in turn taken for this one's.
     fn is_mistaken(&self, key: &str, made: Making, span: &Span, contents: &Contents) -> bool {
         let has_uncounted = self.uncounted.get(key).is_some_and(|time| *time < span.from);
-        let meanwhile = contents.since(key, made.asked).take_while(|other| other.version != span.version);
-        let mut writes = meanwhile.filter(|other| other.from >= made.asked).filter_map(|other| other.version);
+        let earlier = if self.was_flushed(made.asked..=span.from) { LONGEST_BUILD } else { Duration::ZERO };
+        let from = made.asked.saturating_sub(earlier);
+        let meanwhile = contents.since(key, from).take_while(|other| other.version != span.version);
+        let mut writes = meanwhile.filter(|other| other.from >= from).filter_map(|other| other.version);
         is_client_filled(key) && writes.any(|version| has_uncounted || !self.makings.contains_key(&version))
     }
 

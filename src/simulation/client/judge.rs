@@ -35,13 +35,8 @@ impl Judge {
     pub fn note_sent(&mut self, request: &Request) {
         for write in request.writes() {
             self.own_writes.insert(write.sent);
-            for key in &write.keys {
-                match &write.args[0][..] {
-                    name @ (b"DEL" | b"FLUSHALL") => {
-                        self.world.checks.old_values.borrow_mut().removal_sent(key, name != b"DEL")
-                    }
-                    _ => drop(self.last_stores.insert(key.clone(), write.sent)),
-                }
+            if !matches!(&write.args[0][..], b"DEL" | b"FLUSHALL") {
+                self.last_stores.extend(write.keys.iter().map(|key| (key.clone(), write.sent)));
             }
         }
     }

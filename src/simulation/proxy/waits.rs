@@ -11,7 +11,7 @@ use crate::simulation::executor::now;
 use crate::simulation::scenario::FILL_TIMEOUT;
 use crate::simulation::trace::note;
 use crate::simulation::world::World;
-use crate::telemetry::DuplicateCause::{SecondRead, TimedOut, Unfilled};
+use crate::telemetry::DuplicateCause::{Pipeline, SecondRead, TimedOut, Unfilled};
 
 /// The most by which a reader's last look at Redis, and its worker, are late if nothing is frozen.
 const LATENESS: Duration = Duration::from_millis(20);
@@ -52,6 +52,8 @@ impl Waits {
         let (World { scenario, checks, .. }, waited) = (&*self.world, now() - since);
         if *answer == Answer::Build && !scenario.counts_builds {
             checks.history.borrow_mut().build_began(&key, 1, &checks.troubles);
+        } else if *answer == Answer::Nil(Pipeline) && scenario.counts_builds {
+            checks.history.borrow_mut().could_not_wait(&key);
         } else if matches!(answer, Answer::Nil(SecondRead | TimedOut | Unfilled)) {
             checks.old_values.borrow_mut().gave_uncounted_nil(&key);
         } else if *answer == Answer::Written && scenario.most_threads == 1 && !scenario.pools {

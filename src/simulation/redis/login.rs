@@ -95,6 +95,7 @@ impl Login {
 
     fn run_or_queue(&mut self, args: &[Vec<u8>]) -> Reply {
         let refusal = self.refusal(keys_of(args).iter());
+        refusal.iter().for_each(|_| self.checks.note_refusal(args));
         let Some(transaction) = &mut self.transaction else {
             return refusal.unwrap_or_else(|| self.execute(args));
         };

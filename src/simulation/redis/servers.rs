@@ -107,6 +107,7 @@ impl Redis {
         if args[0] == b"RPUSH" {
             self.blocked.take().into_iter().for_each(Waker::wake);
         }
+        self.checks.note_command(args, by_proxy);
         let reply = match &args[0][..] {
             b"EVAL" => self.scripts.borrow_mut().run(args, &mut data).expect("the script runs"),
             b"FLUSHALL" => {

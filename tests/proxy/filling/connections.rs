@@ -65,6 +65,17 @@ fn each_proxy_releases_two_readers_with_requests_behind_them_and_holds_the_rest(
 }
 
 #[test]
+fn a_connection_that_had_a_spare_nil_gets_no_other_as_a_second_read() {
+    let (_redis, [proxy]) = fleet(PATIENT);
+    let mut builder = builder(&proxy, "item:1");
+    let mut shared = crowded(&proxy);
+    assert_eq!(shared.read_many(2)[0], nil());
+    let mut shared = held(&proxy, shared, "GET item:1");
+    builder.ok("SET item:1 built");
+    assert_eq!(shared.read(), bulk("built"));
+}
+
+#[test]
 fn an_overdue_build_releases_every_reader_with_requests_behind_it() {
     let (redis, [proxy]) = fleet(PATIENT);
     show_build(&proxy, 4000);

@@ -51,6 +51,45 @@ fn a_slow_builder_that_writes_after_a_newer_one_is_still_doubted() {
 }
 
 #[test]
+fn a_slow_builder_is_still_doubted_after_a_reader_that_timed_out_has_written() {
+    let (redis, [proxy]) = fleet("fill_timeout = '100ms'\nsettle = '0s'");
+    let (mut first, mut timed_out) = (builder(&proxy, "item:1"), proxy.client());
+    assert_eq!(timed_out.call("GET item:1"), nil());
+    let mut uncounted = proxy.client();
+    assert_eq!(uncounted.call("GET item:1"), nil());
+    proxy.call("DEL item:1");
+    for builder in [&mut uncounted, &mut timed_out, &mut first] {
+        run(builder, STRING, "item:1");
+        await_doubt(redis.client(), "item:1");
+    }
+}
+
+#[test]
+fn a_flush_that_no_proxy_sees_does_not_end_the_doubt_of_an_earlier_delete() {
+    let (redis, proxies) = fleet::<2>(NO_SETTLE);
+    builder(&proxies[0], "item:1");
+    proxies[0].call("DEL item:1");
+    redis.client().ok("FLUSHALL");
+    run(&mut proxies[1].client(), STRING, "item:1");
+    await_doubt(redis.client(), "item:1");
+}
+
+#[test]
+fn a_slow_builder_on_a_shared_connection_wakes_no_reader_who_came_after_a_delete() {
+    let (redis, [proxy]) = fleet("fill_timeout = '8s'\nsettle = '0s'");
+    expect_slow_builds(std::slice::from_ref(&proxy));
+    let mut slow = proxy.client();
+    // The same read twice in a row is taken for two threads'.
+    assert_eq!(slow.pipeline(["GET item:1", "GET item:1"]), [nil(), nil()]);
+    proxy.call("DEL item:1");
+    age_build(&redis, 8000);
+    builder(&proxy, "item:1");
+    let mut late = waiter(&proxy, "item:1");
+    run(&mut slow, STRING, "item:1");
+    assert_eq!(late.read(), nil());
+}
+
+#[test]
 fn what_is_built_soon_after_a_delete_lives_only_until_settle_is_up() {
     on_each_topology(LONG_SETTLE, |direct, proxies| {
         for (key, fill) in [(neighbour("string"), STRING), (neighbour("hash"), HASH)] {
@@ -70,9 +109,9 @@ fn no_later_ttl_keeps_a_doubted_value_under_either_kind_of_rule_even_if_its_prox
         let redis = Redis::start();
         let [mut first, second] = [(); 2].map(|()| Proxy::start(&redis.url(), &config));
         eventually("both listen", || redis.call("PUBSUB NUMSUB herdgate:wake").items()[1].int() == 2);
-        for (id, touch) in
-            ["EXPIRE @ 3600", "GETEX @ EX 3600", "GETEX @ PERSIST", "PERSIST @"].iter().enumerate()
-        {
+        let touches =
+            ["EXPIRE @ 3600", "GETEX @ EX 3600", "GETEX @ PERSIST", "PERSIST @", "PERSIST @; SETNX @ new"];
+        for (id, touch) in touches.iter().enumerate() {
             let (key, mut client) = (format!("item:{id}"), first.client());
             if run(&mut client, "DEL @; GET @", &key)[1].is_nil() {
                 run(&mut client, STRING, &key);

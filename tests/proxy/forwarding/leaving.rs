@@ -95,6 +95,26 @@ fn a_drain_delivers_every_job_that_a_blocking_command_took() {
 }
 
 #[test]
+fn a_drain_that_has_given_up_on_a_blocking_command_sends_no_write_to_another_node() {
+    let cluster = Cluster::start();
+    let mut proxy = Proxy::start(&cluster.url(), "drain_timeout = '1m'");
+    let mut client = proxy.client();
+    let main = cluster.default_node_of(&mut client);
+    let other = (main + 1) % cluster.nodes.len();
+    let (jobs, count) = (cluster.key_on(main, "jobs"), cluster.key_on(other, "count"));
+    client.pipeline([vec!["RPUSH", &jobs, "job"], vec!["BLPOP", &count, "0.001"]]);
+    cluster.nodes[main].freeze();
+    client.send_all([vec!["BLPOP", &jobs, "0"], vec!["INCR", &count]]);
+    proxy.signal("TERM");
+    // By now the command counts as blocked, and its node has been told that no more will come.
+    assert!(client.is_silent_for(millis(1000)));
+    cluster.nodes[main].thaw();
+    let acknowledged = client.read_to_end().0.ends_with(b":1\r\n");
+    assert!(proxy.process.wait().success());
+    assert_eq!(cluster.nodes[other].call(["EXISTS", &count]).int() == 1, acknowledged);
+}
+
+#[test]
 fn a_client_that_redis_has_closed_cannot_go_on_writing() {
     let (redis, proxy) = plain("redis.share_connections = false");
     let mut client = proxy.client();

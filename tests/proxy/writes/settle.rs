@@ -66,3 +66,30 @@ fn a_write_that_changes_nothing_does_not_let_a_raised_ttl_keep_a_doubted_value()
     eventually("the doubted value has gone", || stack.redis.call("EXISTS item:1").int() == 0);
     assert_eq!(stack.redis.call("GET item:2"), bulk("mine"));
 }
+
+#[test]
+fn a_value_that_replaced_a_doubted_one_straight_in_redis_is_left_alone() {
+    let stack = Stack::start("settle = '4s'");
+    stack.origin.script(|_| (200, "loaded".into()));
+    let mut client = stack.proxy.client();
+    client.pipeline(["DEL item:1", "GET item:1"]);
+    stack.redis.client().ok("SET item:1 mine EX 100");
+    // This key is doubted later, so its end shows that the first one's time is up too.
+    client.pipeline(["DEL item:2", "GET item:2"]);
+    assert_eq!(client.call("EXPIRE item:2 100").int(), 1);
+    eventually("the doubted value has gone", || stack.redis.call("EXISTS item:2").int() == 0);
+    assert_eq!(stack.redis.call("GET item:1"), bulk("mine"));
+}
+
+#[test]
+fn a_doubted_value_whose_ttl_was_raised_goes_while_its_slot_migrates() {
+    let (cluster, origin) = (Cluster::start(), Origin::start());
+    origin.script(|_| (200, "loaded".into()));
+    let proxy = Proxy::start(&cluster.url(), &item_config(&origin, "settle = '4s'"));
+    let mut client = proxy.client();
+    client.pipeline(["DEL item:1", "GET item:1"]);
+    assert_eq!(client.call("EXPIRE item:1 100").int(), 1);
+    let moving = cluster.begin_move("item:1");
+    moving.carry("item:1");
+    eventually("the doubted value has gone", || client.call("EXISTS item:1").int() == 0);
+}
