@@ -584,7 +584,9 @@ impl Exchange {
             // A Cluster's router may have answered by itself.
             self.take_ready(cx);
         }
-        self.loads.advance(&self.arrivals, &mut self.replies, cx);
+        if !self.follow_ups.owes_revocation() {
+            self.loads.advance(&self.arrivals, &mut self.replies, cx);
+        }
         let now = cx.now.instant;
         self.follow_ups.start(|| self.arrivals.writer(now), cx);
     }

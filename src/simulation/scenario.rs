@@ -224,7 +224,8 @@ impl Scenario {
             longest_pipeline,
             longest_pause: 50 + 8 * longest_pipeline as u64,
             ttls: &["150", "700", "1300", "60000"],
-            flushes: one_in(4),
+            // A key that moves to a node which has been flushed already stays, with or without a proxy.
+            flushes: one_in(4) && !faults.contains(&MigrateSlot),
             sliding_expiry: one_in(3),
             double_reads: one_in(4),
             pools: one_in(4),

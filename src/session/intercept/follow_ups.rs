@@ -26,6 +26,8 @@ struct Queue {
     running: Option<Vec<Place>>,
     next: FollowUp,
     next_places: Vec<Place>,
+    /// So many jobs must end before all that Redis refused ahead of a write has been repeated.
+    jobs_to_repeat: u8,
 }
 
 impl FollowUps {
@@ -44,8 +46,18 @@ impl FollowUps {
             .is_some_and(|queue| queue.running.iter().flatten().chain(&queue.next_places).next().is_some())
     }
 
+    /// Whether a write has run and its key's lease may still stand, so that a later read could join an older load.
+    #[inline]
+    pub fn owes_revocation(&self) -> bool {
+        self.0.as_ref().is_some_and(|queue| queue.jobs_to_repeat > 0)
+    }
+
     pub fn add(&mut self, rule: &Arc<Rule>, key: &[u8], after: After) {
-        let keys = &mut self.0.get_or_insert_default().next.keys;
+        let queue = self.0.get_or_insert_default();
+        if after.repeats_before {
+            queue.jobs_to_repeat = 1 + u8::from(queue.running.is_some());
+        }
+        let keys = &mut queue.next.keys;
         // The parts of one collection that have all been written are followed as one.
         let repeats =
             |last: (&Arc<Rule>, &[u8], After)| Arc::ptr_eq(last.0, rule) && (last.1, last.2) == (key, after);
@@ -74,7 +86,10 @@ impl FollowUps {
 
     /// Notes the end of the job that was under way, and gives the places that waited for it.
     pub fn finish(&mut self) -> Vec<Place> {
-        let places = self.0.as_mut().and_then(|queue| queue.running.take());
+        let places = self.0.as_mut().and_then(|queue| {
+            queue.jobs_to_repeat = queue.jobs_to_repeat.saturating_sub(1);
+            queue.running.take()
+        });
         self.0.take_if(|queue| queue.next.keys.is_empty() && !queue.next.flushed);
         places.unwrap_or_default()
     }

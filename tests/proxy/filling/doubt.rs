@@ -76,13 +76,13 @@ fn a_flush_that_no_proxy_sees_does_not_end_the_doubt_of_an_earlier_delete() {
 
 #[test]
 fn a_slow_builder_on_a_shared_connection_wakes_no_reader_who_came_after_a_delete() {
-    let (redis, [proxy]) = fleet("fill_timeout = '8s'\nsettle = '0s'");
-    expect_slow_builds(std::slice::from_ref(&proxy));
+    let (redis, [proxy]) = fleet("fill_timeout = '4s'\nsettle = '0s'");
+    show_build(&proxy, 2500);
     let mut slow = proxy.client();
     // The same read twice in a row is taken for two threads'.
     assert_eq!(slow.pipeline(["GET item:1", "GET item:1"]), [nil(), nil()]);
     proxy.call("DEL item:1");
-    age_build(&redis, 8000);
+    age_build(&redis, 4000);
     builder(&proxy, "item:1");
     let mut late = waiter(&proxy, "item:1");
     run(&mut slow, STRING, "item:1");

@@ -170,3 +170,14 @@ fn a_write_behind_a_delete_stays_although_redis_refused_what_went_before_them() 
         assert_eq!(admin.call("GET item:1"), bulk("mine"), "{refusal}");
     }
 }
+
+#[test]
+fn a_read_behind_a_delete_forgets_absence_although_redis_refused_what_went_before_it() {
+    let stack = Stack::start("absent_ttl = '1h'");
+    let mut client = stack.proxy.allow("").client();
+    client.pipeline(["ACL SETUSER ann on >pw ~* +@all", "AUTH ann pw", "DEL item:2"]);
+    assert_eq!(client.call("GET item:1"), nil());
+    stack.origin.set("/1", "created");
+    stack.redis.client().ok("ACL SETUSER ann resetkeys ~item:*");
+    assert_eq!(client.pipeline(["DEL item:1", "GET item:1"])[1], bulk("created"));
+}
