@@ -6,12 +6,18 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::answer::Delivery;
-use super::call::{Call, CallResult};
+use super::call::{Call, Redis, parse};
+use super::fill::record::{Status, Update};
+use super::keys::Key;
+use super::listing::Listing;
+use super::load::commit::{Commit, Committed};
+use super::load::lease::{Found, Look};
 use super::rules::Rule;
 use super::stamp::Guard;
 use crate::origin::{LoadError, Urgency};
+use crate::upstream::CallError;
 
-/// Pairs a call or a fetch with its result. It is unique within one flight.
+/// Pairs a renewal or a fetch with its result. It is unique within one flight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(u64);
 
@@ -19,8 +25,8 @@ pub struct RequestId(u64);
 pub type FetchResult = Result<Option<Bytes>, LoadError>;
 
 pub enum Action {
-    /// Send this to Redis, and report [`Event::Replied`].
-    Call(RequestId, Call),
+    /// Have Redis do this, and report the event that it ends in.
+    Ask(RequestId, Request),
     /// Send this to Redis, whatever becomes of the flight. Nobody wants its reply.
     Send(Call),
     /// Have the rule's loader fetch the flight's key, and report [`Event::Fetched`].
@@ -32,9 +38,35 @@ pub enum Action {
     Answer(Delivery),
 }
 
+/// What a flight asks of Redis. Apart from a renewal, it has one such request under way at a time.
+pub enum Request {
+    Look(Look),
+    List(Listing),
+    Renew(Call),
+    Commit(Commit),
+    Update(Update),
+}
+
 pub enum Event {
-    Replied(RequestId, CallResult),
+    Looked(Result<Found, CallError>),
+    Listed(Result<Listing, CallError>),
+    /// It says whether the lease still stood.
+    Renewed(RequestId, Result<bool, CallError>),
+    Committed(Result<Committed, CallError>),
+    Updated(Result<Status, CallError>),
     Fetched(RequestId, FetchResult),
+}
+
+impl Request {
+    pub async fn run(self, id: RequestId, redis: &dyn Redis, key: &Key) -> Event {
+        match self {
+            Self::Look(look) => Event::Looked(look.run(redis, key).await),
+            Self::List(listing) => Event::Listed(listing.run(redis, key).await),
+            Self::Renew(call) => Event::Renewed(id, parse(redis.call(call).await)),
+            Self::Commit(commit) => Event::Committed(commit.run(redis, key).await),
+            Self::Update(update) => Event::Updated(update.run(redis, key).await),
+        }
+    }
 }
 
 /// The time and the chance for one step of a flight, and the place for its actions.
@@ -59,8 +91,8 @@ impl Context<'_> {
         *self.last_request
     }
 
-    pub(super) fn call(&mut self, call: Call) -> RequestId {
-        self.request(|id| Action::Call(id, call))
+    pub(super) fn ask(&mut self, request: Request) -> RequestId {
+        self.request(|id| Action::Ask(id, request))
     }
 
     pub(super) fn deliver(&mut self, delivery: Delivery) {

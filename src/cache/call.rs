@@ -1,15 +1,19 @@
-//! The cache's commands to Redis, as data. Nothing here sends them.
+//! The cache's commands to Redis, and what their replies mean.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use bb8_redis::redis::{self, Arg, Cmd, FromRedisValue, ToRedisArgs, Value};
+use futures_util::future::BoxFuture;
 
 use super::keys::Key;
 use crate::telemetry::StoreFailure;
 use crate::upstream::{CallError, Purpose};
 
 pub type CallResult = Result<Value, CallError>;
+
+/// What PTTL gives for a key that does not exist.
+pub const MISSING: i64 = -2;
 
 /// Room for a script's digest, keys and short arguments, so that most commands are built in one allocation.
 const USUAL_SIZE: usize = 320;
@@ -79,21 +83,9 @@ impl Call {
     }
 }
 
-/// An operation on the lease store. It takes one call, or several while its key's slot is migrating, when no script
-/// can reach two keys.
-pub trait Exchange {
-    type Output;
-
-    /// The call to make now.
-    fn call(&self, key: &Key) -> Call;
-
-    /// Reads the reply to that call.
-    fn read(&mut self, reply: CallResult) -> Result<Step<Self::Output>, CallError>;
-}
-
-pub enum Step<T> {
-    Done(T),
-    CallAgain,
+/// Where calls go.
+pub trait Redis: Send + Sync {
+    fn call(&self, call: Call) -> BoxFuture<'_, CallResult>;
 }
 
 /// What one key holds.
@@ -108,15 +100,11 @@ pub enum Content {
 }
 
 impl Content {
-    /// The call that reads `name`, which is `key` itself or one of its side keys.
-    pub fn call(key: &Key, name: &[u8]) -> Call {
+    /// Reads `name`, which is `key` itself or one of its side keys.
+    pub async fn read(redis: &dyn Redis, key: &Key, name: &[u8]) -> Result<Self, CallError> {
         static PEEK: Script =
             Script::new("return { redis.call('GET', KEYS[1]), redis.call('PTTL', KEYS[1]) }");
-        PEEK.call_at(Purpose::Load, key, &[name], None::<u8>)
-    }
-
-    pub fn read(reply: CallResult) -> Result<Self, CallError> {
-        match parse(reply) {
+        match parse(redis.call(PEEK.call_at(Purpose::Load, key, &[name], None::<u8>)).await) {
             Ok((Some(value), pttl)) => Ok(Self::Value { value, pttl }),
             Ok((None, _)) => Ok(Self::Missing),
             Err(error) if error.is("WRONGTYPE") => Ok(Self::Foreign),

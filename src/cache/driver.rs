@@ -32,8 +32,8 @@ const CAPACITY: Capacity = Capacity { refreshes: 4096 / TABLES, fills: 10_240 / 
 /// How often a proxy that is stopping checks whether its leases have been given up.
 const STOP_POLL: Duration = Duration::from_millis(2);
 
-/// A call or a fetch that is under way.
-type Request = BoxFuture<'static, (Event, Option<Unstored>)>;
+/// A request to Redis or a fetch that is under way.
+type Pending = BoxFuture<'static, (Event, Option<Unstored>)>;
 
 pub struct Driver {
     tables: [Mutex<Flights>; TABLES],
@@ -113,7 +113,7 @@ impl Driver {
 struct FlightTask {
     driver: Arc<Driver>,
     id: FlightId,
-    requests: SmallVec<[(RequestId, Request); 2]>,
+    requests: SmallVec<[(RequestId, Pending); 2]>,
     last_request: RequestId,
     /// Counts a large value from the end of its fetch until Redis's next reply, which is that to its store.
     unstored: Option<Unstored>,
@@ -180,7 +180,7 @@ impl FlightTask {
             last_request: &mut self.last_request,
             actions: &mut actions,
         };
-        let progress = self.driver.table(self.id.key()).step(&self.id, event, task.waker(), &mut cx);
+        let progress = self.driver.table(self.id.key().name()).step(&self.id, event, task.waker(), &mut cx);
         // From here on another flight may have this one's key.
         self.ended = progress == Progress::Ended;
         actions.drain(..).for_each(|action| self.perform(action));
@@ -189,27 +189,28 @@ impl FlightTask {
     }
 
     fn perform(&mut self, action: Action) {
-        let host = self.driver.host();
+        let host = &self.driver.host;
         match action {
-            Action::Call(id, call) => {
-                self.requests
-                    .push((id, host.call(call).map(move |reply| (Event::Replied(id, reply), None)).boxed()));
+            Action::Ask(id, request) => {
+                let (host, key) = (host.clone(), self.id.key().clone());
+                self.requests.push((id, async move { (request.run(id, &*host, &key).await, None) }.boxed()));
             }
-            Action::Send(call) => host.spawn(host.call(call).map(drop).boxed()),
+            Action::Send(call) => {
+                let redis = host.clone();
+                host.spawn(async move { drop(redis.call(call).await) }.boxed());
+            }
             Action::Fetch(id, rule, urgency) => {
-                let fetch = host.fetch(rule.clone(), self.id.key().clone(), urgency).map(move |fetched| {
-                    let size = fetched.iter().flatten().map(Bytes::len).sum();
-                    let loader =
-                        rule.loader.as_ref().filter(|_| Purpose::for_value(size) == Purpose::LargeValue);
-                    (Event::Fetched(id, fetched), loader.map(|loader| loader.unstored(size)))
-                });
+                let fetch =
+                    host.fetch(rule.clone(), self.id.key().name().clone(), urgency).map(move |fetched| {
+                        let size = fetched.iter().flatten().map(Bytes::len).sum();
+                        let loader =
+                            rule.loader.as_ref().filter(|_| Purpose::for_value(size) == Purpose::LargeValue);
+                        (Event::Fetched(id, fetched), loader.map(|loader| loader.unstored(size)))
+                    });
                 self.requests.push((id, fetch.boxed()));
             }
             Action::Cancel(id) => self.requests.retain(|(request, _)| *request != id),
-            Action::Guard(rule, guard) => {
-                let key = rule.key(self.id.key().clone());
-                self.driver.guard(rule, key, guard);
-            }
+            Action::Guard(rule, guard) => self.driver.guard(rule, self.id.key().clone(), guard),
             Action::Answer(delivery) => delivery.send(),
         }
     }
@@ -219,7 +220,7 @@ impl Drop for FlightTask {
     fn drop(&mut self) {
         if !self.ended {
             // The readers are answered once the table is unlocked.
-            let flight = self.driver.table(self.id.key()).abandon(&self.id);
+            let flight = self.driver.table(self.id.key().name()).abandon(&self.id);
             drop(flight);
         }
     }

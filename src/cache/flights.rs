@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use super::action::{Context, Event, Progress};
 use super::answer::{Answer, Delivery, Failure, Patience, Reader, ReaderId, Reply};
 use super::fill::FillFlight;
+use super::keys::Key;
 use super::load::{Demand, LoadFlight};
 use super::rules::Rule;
 use crate::origin::Urgency;
@@ -26,10 +27,10 @@ fn shelf(rule: &Rule) -> Shelf {
 }
 
 #[derive(Debug, Clone)]
-pub struct FlightId(Shelf, Bytes);
+pub struct FlightId(Shelf, Key);
 
 impl FlightId {
-    pub fn key(&self) -> &Bytes {
+    pub fn key(&self) -> &Key {
         &self.1
     }
 }
@@ -167,7 +168,7 @@ impl Flights {
 
     /// A flight that ends leaves the table in the same step, so that no reader can join it afterwards.
     pub fn step(&mut self, id: &FlightId, event: Option<Event>, waker: &Waker, cx: &mut Context) -> Progress {
-        let Some(entry) = self.get(id.0, &id.1) else { return Progress::Ended };
+        let Some(entry) = self.get(id.0, id.1.name()) else { return Progress::Ended };
         entry.waker.clone_from(waker);
         let progress = match &mut entry.flight {
             Flight::Load(flight) => flight.step(event, cx),
@@ -181,7 +182,7 @@ impl Flights {
 
     /// Takes out a flight that can no longer be driven. Dropping the result fails its readers.
     pub fn abandon(&mut self, id: &FlightId) -> impl Sized + use<> {
-        self.shelves.get_mut(&id.0).and_then(|shelf| shelf.remove(&id.1))
+        self.shelves.get_mut(&id.0).and_then(|shelf| shelf.remove(id.1.name()))
     }
 
     /// Adds a flight, or gives the answer for a reader who cannot have one. That costs the origin and Redis nothing.
@@ -192,8 +193,8 @@ impl Flights {
         demand: Demand,
         now: Instant,
     ) -> Result<Admission, Answer> {
-        let id = FlightId(shelf(rule), Bytes::copy_from_slice(key));
-        let key = rule.key(id.1.clone());
+        let key = rule.key(Bytes::copy_from_slice(key));
+        let id = FlightId(shelf(rule), key.clone());
         let flight = match rule.builds() {
             Some(_) if self.stopped || self.count(true) >= self.capacity.fills => {
                 rule.metrics.duplicate_build(DuplicateCause::Unrecorded);
@@ -214,7 +215,7 @@ impl Flights {
         self.shelves
             .entry(id.0)
             .or_default()
-            .insert(id.1.clone(), Entry { flight, waker: Waker::noop().clone() });
+            .insert(id.1.name().clone(), Entry { flight, waker: Waker::noop().clone() });
         Ok(Admission::Started(id))
     }
 

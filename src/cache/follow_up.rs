@@ -12,7 +12,7 @@ use tracing::warn;
 use super::call::{Call, limit_life, parse, store_failure, time_left};
 use super::driver::Driver;
 use super::fill::{Operation, Status, Writer, Written};
-use super::host::{Host, complete};
+use super::host::Host;
 use super::key_list::KeyList;
 use super::keys::Key;
 use super::listing::listings;
@@ -99,7 +99,7 @@ impl<'a> OwnUser<'a> {
         key: &Key,
         operation: Operation,
     ) -> Result<Status, CallError> {
-        let status = complete(self.host, key, rule.update(operation, self.host.seed())).await?;
+        let status = rule.update(operation, self.host.seed()).run(self.host, key).await?;
         rule.note_status(&status)
             .into_iter()
             .for_each(|guard| self.driver.guard(rule.clone(), key.clone(), guard));

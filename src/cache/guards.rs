@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::call::{Content, Script};
 use super::fill::{Builds, Operation};
-use super::host::{Host, complete};
+use super::host::Host;
 use super::keys::{Key, Side};
 use super::rules::Rule;
 use super::stamp::Guard;
@@ -74,7 +74,7 @@ impl Guards {
     ) -> Result<Option<Guard>, CallError> {
         let unanswered = builds.unanswered(key.name(), self.host.now());
         let update = rule.update(Operation::Guard { unanswered }, self.host.seed());
-        let status = complete(&*self.host, key, update).await?;
+        let status = update.run(&*self.host, key).await?;
         if unanswered.is_some() {
             builds.note_restored(key.name(), status.stamp.record);
         }
@@ -84,7 +84,7 @@ impl Guards {
     /// A later load ends the doubt, and a client's write changes the digest. Each call names one key, so that it also
     /// works while the slot migrates.
     async fn end_loaded(&self, key: &Key, id: u64) -> Result<(), CallError> {
-        let doubt = Content::read(self.host.call(Content::call(key, &key.side(Side::Doubt))).await)?;
+        let doubt = Content::read(&*self.host, key, &key.side(Side::Doubt)).await?;
         if let Content::Value { value, .. } = doubt
             && let Some(digest) = value.strip_prefix(format!("{id} ").as_bytes())
         {

@@ -11,17 +11,14 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
 use super::action::FetchResult;
-use super::call::{Call, CallResult, Exchange, Step};
-use super::keys::Key;
+use super::call::{Call, CallResult, Redis};
 use super::policy::epoch_millis;
 use super::rules::Rule;
 use crate::origin::{LoadError, Urgency};
 use crate::topology::Topology;
 use crate::upstream::CallError;
 
-pub trait Host: Send + Sync {
-    fn call(&self, call: Call) -> BoxFuture<'static, CallResult>;
-
+pub trait Host: Redis {
     fn fetch(&self, rule: Arc<Rule>, key: Bytes, urgency: Urgency) -> BoxFuture<'static, FetchResult>;
 
     fn spawn(&self, task: BoxFuture<'static, ()>);
@@ -39,20 +36,6 @@ pub trait Host: Send + Sync {
     fn is_cluster(&self) -> bool;
 }
 
-/// Makes an exchange's calls until it is done.
-pub async fn complete<E: Exchange>(
-    host: &dyn Host,
-    key: &Key,
-    mut exchange: E,
-) -> Result<E::Output, CallError> {
-    loop {
-        let reply = host.call(exchange.call(key)).await;
-        if let Step::Done(output) = exchange.read(reply)? {
-            return Ok(output);
-        }
-    }
-}
-
 pub struct RealHost {
     topology: Arc<Topology>,
     runtime: Handle,
@@ -64,12 +47,19 @@ impl RealHost {
     }
 }
 
-impl Host for RealHost {
-    fn call(&self, call: Call) -> BoxFuture<'static, CallResult> {
-        let topology = self.topology.clone();
-        async move { send(&topology, &call).await }.boxed()
+impl Redis for Topology {
+    fn call(&self, call: Call) -> BoxFuture<'_, CallResult> {
+        async move { send(self, &call).await }.boxed()
     }
+}
 
+impl Redis for RealHost {
+    fn call(&self, call: Call) -> BoxFuture<'_, CallResult> {
+        Redis::call(&*self.topology, call)
+    }
+}
+
+impl Host for RealHost {
     fn fetch(&self, rule: Arc<Rule>, key: Bytes, urgency: Urgency) -> BoxFuture<'static, FetchResult> {
         async move { rule.loader.as_ref().ok_or(LoadError::WrongKind)?.load(&key, &urgency).await }.boxed()
     }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::call::{Call, CallResult, Exchange, Script, Step, millis, parse};
+use super::call::{Call, Redis, Script, millis, parse};
 use super::folding::fold_key;
 use super::keys::{Key, side_key};
 use super::policy::FOREVER;
@@ -97,7 +97,6 @@ pub fn listings(rule: &Rule, key: &Key, stay: Option<Duration>) -> Vec<Call> {
 pub struct Listing {
     /// Each list, with the score that this load gave the key there.
     lists: Vec<(List, Option<i64>)>,
-    done: usize,
     stay: Duration,
 }
 
@@ -109,27 +108,19 @@ impl Listing {
     pub fn before_fetch(rule: &Rule, key: &Key) -> Option<Self> {
         let lists: Vec<_> = List::all_for(rule, key.name()).map(|list| (list, None)).collect();
         let stay = rule.longest_load() + rule.policy().longest_stay() + LOAD_MARGIN;
-        (!lists.is_empty()).then_some(Self { lists, done: 0, stay })
+        (!lists.is_empty()).then_some(Self { lists, stay })
     }
 
     /// Takes back most of a finished listing, once Redis has accepted that the load leaves nothing for longer than
     /// `stay`. Otherwise a flood of keys that do not exist would fill the lists for the whole `ttl`.
     pub fn shortened(self, stay: Duration) -> Self {
-        Self { done: 0, stay, ..self }
-    }
-}
-
-impl Exchange for Listing {
-    type Output = ();
-
-    fn call(&self, key: &Key) -> Call {
-        let (list, own_score) = &self.lists[self.done];
-        list.add(key, self.stay, *own_score)
+        Self { stay, ..self }
     }
 
-    fn read(&mut self, reply: CallResult) -> Result<Step<()>, CallError> {
-        self.lists[self.done].1 = Some(parse(reply)?);
-        self.done += 1;
-        Ok(if self.done == self.lists.len() { Step::Done(()) } else { Step::CallAgain })
+    pub async fn run(mut self, redis: &dyn Redis, key: &Key) -> Result<Self, CallError> {
+        for (list, own_score) in &mut self.lists {
+            *own_score = Some(parse(redis.call(list.add(key, self.stay, *own_score)).await)?);
+        }
+        Ok(self)
     }
 }

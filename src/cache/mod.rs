@@ -36,7 +36,7 @@ pub mod writes;
 pub use answer::{Answer, Failure as LoadFailure, Patience, Reader, ReaderId};
 pub use call::Script;
 #[cfg(test)]
-pub use call::{Call, CallResult};
+pub use call::{Call, CallResult, Redis};
 pub use envelope::envelope_data;
 pub use fill::{Due, Writer};
 pub use folding::{fold, fold_number, fold_uuid};

@@ -146,4 +146,14 @@ mod tests {
         let members: Vec<_> = (0..100).map(|_| join()).collect();
         assert_eq!((seats(&members[0]), seats(&join())), (66, 132));
     }
+
+    #[test]
+    fn one_build_watches_a_bounded_number_of_addresses() {
+        let (pools, mut watched) = (Pools::default(), Watched::default());
+        for host in 0..100 {
+            let membership = pools.join(Some([10, 0, 0, host].into()), b"redis-py", b"8").unwrap();
+            watched.add(&membership.member().seat());
+        }
+        assert_eq!(watched.0.len(), MOST_WATCHED);
+    }
 }

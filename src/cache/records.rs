@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::call::{Content, time_left};
 use super::fill::record::build_age;
-use super::host::send;
 use super::keys::{Key, Side};
 use super::load::FAILURE_MEMORY;
 use crate::topology::Topology;
@@ -38,12 +37,10 @@ pub struct SideRecords {
 pub async fn side_records(topology: &Topology, db: u32, key: &[u8]) -> Result<SideRecords, CallError> {
     let key = Key::new(topology.config().key_prefix.as_str().into(), db, key.to_vec().into());
     let read = async |side| {
-        Ok::<_, CallError>(
-            match Content::read(send(topology, &Content::call(&key, &key.side(side))).await)? {
-                Content::Value { value, pttl } => Some((value, time_left(pttl).unwrap_or_default())),
-                Content::Missing | Content::Foreign => None,
-            },
-        )
+        Ok::<_, CallError>(match Content::read(topology, &key, &key.side(side)).await? {
+            Content::Value { value, pttl } => Some((value, time_left(pttl).unwrap_or_default())),
+            Content::Missing | Content::Foreign => None,
+        })
     };
     let load = read(Side::Lease).await?.and_then(|(record, left)| parse(&record, left));
     let build = read(Side::Fill)

@@ -7,11 +7,14 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use bb8_redis::redis::{Arg, Value};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::action::{Action, Context, Event, FetchResult, Progress, RequestId};
 use super::answer::{Answer, Patience, Reader, Reply};
-use super::call::{Call, CallResult};
+use super::call::{Call, CallResult, Redis};
 use super::flights::{Admission, Capacity, FlightId, Flights};
 use super::load::Demand;
 use super::rules::{Rule, Rules};
@@ -30,12 +33,25 @@ impl Told {
     }
 }
 
+/// The calls that the test has not answered.
+#[derive(Default)]
+struct Calls(Mutex<VecDeque<(Call, oneshot::Sender<CallResult>)>>);
+
+impl Redis for Calls {
+    fn call(&self, call: Call) -> BoxFuture<'_, CallResult> {
+        let (sender, reply) = oneshot::channel();
+        self.0.lock().push_back((call, sender));
+        reply.map(Result::unwrap).boxed()
+    }
+}
+
 /// Has one rule, and at most one flight, which is that of [`KEY`].
 pub struct Bench {
     pub rule: Arc<Rule>,
     pub flights: Flights,
     pub now: Instant,
-    pub calls: VecDeque<(RequestId, Call)>,
+    calls: Arc<Calls>,
+    requests: VecDeque<BoxFuture<'static, Event>>,
     pub fetches: VecDeque<RequestId>,
     pub flight: Option<FlightId>,
     timer: Option<Instant>,
@@ -57,7 +73,8 @@ impl Bench {
             rule: Rules::without_origins(&config.config, &Metrics::new()).find(0, KEY).unwrap().clone(),
             flights: Flights::new(Capacity { refreshes: 2, fills: 2 }),
             now: Instant::now(),
-            calls: VecDeque::new(),
+            calls: Arc::default(),
+            requests: VecDeque::new(),
             fetches: VecDeque::new(),
             flight: None,
             timer: None,
@@ -90,6 +107,10 @@ impl Bench {
         self.admit(admission);
     }
 
+    pub fn calls(&self) -> usize {
+        self.requests.len()
+    }
+
     /// The arguments of the oldest unanswered call, after the script's digest.
     #[track_caller]
     pub fn asked(&self) -> Vec<String> {
@@ -97,14 +118,28 @@ impl Bench {
             Arg::Simple(bytes) => String::from_utf8_lossy(bytes).into_owned(),
             _ => unreachable!(),
         };
-        self.calls.front().expect("a call to Redis").1.command.args_iter().skip(2).map(text).collect()
+        self.calls
+            .0
+            .lock()
+            .front()
+            .expect("a call to Redis")
+            .0
+            .command
+            .args_iter()
+            .skip(2)
+            .map(text)
+            .collect()
     }
 
     /// Answers the oldest call.
     #[track_caller]
     pub fn reply(&mut self, reply: CallResult) {
-        let (id, _) = self.calls.pop_front().expect("a call to Redis");
-        self.step(Some(Event::Replied(id, reply)));
+        self.calls.0.lock().pop_front().expect("a call to Redis").1.send(reply).unwrap();
+        let mut request = self.requests.pop_front().expect("a call has its request");
+        match (&mut request).now_or_never() {
+            Some(event) => self.step(Some(event)),
+            None => self.requests.push_back(request),
+        }
     }
 
     /// Ends the oldest fetch.
@@ -158,7 +193,12 @@ impl Bench {
         }
         for action in actions {
             match action {
-                Action::Call(id, call) => self.calls.push_back((id, call)),
+                Action::Ask(id, request) => {
+                    let (calls, key) = (self.calls.clone(), self.rule.key(KEY.into()));
+                    let mut request = async move { request.run(id, &*calls, &key).await }.boxed();
+                    assert!((&mut request).now_or_never().is_none(), "a request waits for Redis");
+                    self.requests.push_back(request);
+                }
                 Action::Fetch(id, ..) => self.fetches.push_back(id),
                 Action::Cancel(id) => self.fetches.retain(|fetch| *fetch != id),
                 Action::Send(_) | Action::Guard(..) => {}

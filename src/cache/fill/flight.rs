@@ -12,10 +12,10 @@ use tracing::warn;
 
 use super::builds::Builds;
 use super::ledger::{self, Allowance, Nil};
-use super::record::{Operation, Readers, State, Status, Update};
-use crate::cache::action::{Action, Context, Event, Progress, RequestId};
+use super::record::{Operation, Readers, State, Status};
+use crate::cache::action::{Action, Context, Event, Progress, Request};
 use crate::cache::answer::{Answer, Patience, Reader, ReaderId, Reply};
-use crate::cache::call::{Exchange, Step, store_failure};
+use crate::cache::call::store_failure;
 use crate::cache::keys::Key;
 use crate::cache::listing::listings;
 use crate::cache::rules::Rule;
@@ -51,8 +51,6 @@ pub struct FillFlight {
 }
 
 struct Looking {
-    request: RequestId,
-    update: Update,
     sent: Instant,
     cutoff: Cutoff,
     /// The readers who get nil if the key is missing, in their order.
@@ -106,15 +104,11 @@ impl FillFlight {
     }
 
     pub fn step(&mut self, event: Option<Event>, cx: &mut Context) -> Progress {
-        if let Some(Event::Replied(id, reply)) = event
-            && let Some(mut looking) = self.looking.take_if(|looking| looking.request == id)
+        if let Some(Event::Updated(result)) = event
+            && let Some(looking) = self.looking.take()
         {
-            match looking.update.read(reply) {
-                Ok(Step::Done(status)) => self.on_status(status, &looking, cx),
-                Ok(Step::CallAgain) => {
-                    looking.request = cx.call(looking.update.call(&self.key));
-                    self.looking = Some(looking);
-                }
+            match result {
+                Ok(status) => self.on_status(status, &looking, cx),
                 Err(error) => self.on_error(&error, cx),
             }
         }
@@ -160,8 +154,9 @@ impl FillFlight {
             readers.crowded += usize::from(cause.is_none() && waiter.reader.patience == Patience::Crowded);
         }
         let update = self.rule.update(Operation::Read(readers), cx.random.u64(..));
-        let (request, cutoff) = (cx.call(update.call(&self.key)), self.waiters.cutoff());
-        self.looking = Some(Looking { request, update, sent: cx.now, cutoff, leaving, outdated: false });
+        cx.ask(Request::Update(update));
+        self.looking =
+            Some(Looking { sent: cx.now, cutoff: self.waiters.cutoff(), leaving, outdated: false });
     }
 
     /// The readers who are not to wait for someone else's build, each with the reason.
@@ -342,4 +337,28 @@ impl FillFlight {
 /// Whether a nil goes to a thread that has one already, so that no further write is to be expected.
 fn is_uncounted(waiter: &Waiter, cause: Option<DuplicateCause>) -> bool {
     cause == Some(DuplicateCause::SecondRead) && !waiter.reader.shares_connection
+}
+
+#[cfg(test)]
+mod tests {
+    use bb8_redis::redis::Value;
+
+    use super::*;
+    use crate::cache::test_bench::{Bench, refused, text};
+
+    #[test]
+    fn during_a_migration_a_nil_is_given_only_if_the_key_is_still_missing() {
+        for (life, is_given) in [(-2, true), (5000, false)] {
+            let mut bench = Bench::new("filled_by = 'client'");
+            let reader = bench.read();
+            let numbers = [7, 1, 0, 1, 1, 800, -2, -1, 0, -1, 0, -1].map(Value::Int);
+            let granted = Value::Array([text("first")].into_iter().chain(numbers).collect());
+            let no_mark = Value::Array(vec![Value::Nil, Value::Int(-2)]);
+            bench.reply(refused("TRYAGAIN"));
+            for reply in [Value::Int(-2), no_mark, granted, Value::Int(life)] {
+                bench.reply(Ok(reply));
+            }
+            assert_eq!(reader.so_far() == [Answer::Build], is_given);
+        }
+    }
 }

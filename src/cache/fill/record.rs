@@ -5,7 +5,7 @@ use std::time::Duration;
 use bb8_redis::redis::Value;
 
 use crate::cache::call::{
-    Call, CallResult, Content, Exchange, Script, Step, is_migration, limit_life, millis, parse, time_left,
+    Call, CallResult, Content, MISSING, Redis, Script, is_migration, limit_life, millis, parse, time_left,
     token,
 };
 use crate::cache::keys::{Key, Side};
@@ -112,22 +112,11 @@ pub struct Update {
     call: u64,
     fill_timeout: Duration,
     settle: Duration,
-    stage: MigrationStage,
-}
-
-/// While a slot migrates, no script can reach two keys, so the script's other work is done one key at a time.
-enum MigrationStage {
-    Together,
-    KeyAlone,
-    MarkAlone { life: i64 },
-    RecordAlone { life: i64, mark: i64, mark_life: i64 },
-    LimitAlone(Status),
-    KeyAgain(Status),
 }
 
 impl Update {
     pub fn new(operation: Operation, (fill_timeout, settle): (Duration, Duration), random: u64) -> Self {
-        Self { operation, call: token(random), fill_timeout, settle, stage: MigrationStage::Together }
+        Self { operation, call: token(random), fill_timeout, settle }
     }
 
     fn script(&self, key: &Key, keys: &[&[u8]], more: &[(&str, i64)]) -> Call {
@@ -184,54 +173,36 @@ impl Update {
     pub fn record_alone(&self, key: &Key) -> Call {
         self.script(key, &[&key.side(Side::Fill)], &[])
     }
-}
 
-impl Exchange for Update {
-    type Output = Status;
-
-    fn call(&self, key: &Key) -> Call {
-        let record = key.side(Side::Fill);
-        match self.stage {
-            MigrationStage::Together => {
-                self.script(key, &[&record, key.name(), &key.side(Side::Settle)], &[])
-            }
-            MigrationStage::KeyAlone | MigrationStage::KeyAgain(_) => limit_life(key, None),
-            MigrationStage::MarkAlone { .. } => Content::call(key, &key.side(Side::Settle)),
-            MigrationStage::RecordAlone { life, mark, mark_life } => {
-                self.script(key, &[&record], &[("life", life), ("mark", mark), ("mark_life", mark_life)])
-            }
-            MigrationStage::LimitAlone(status) => limit_life(key, status.limit),
-        }
+    pub async fn run(self, redis: &dyn Redis, key: &Key) -> Result<Status, CallError> {
+        let together = self.script(key, &[&key.side(Side::Fill), key.name(), &key.side(Side::Settle)], &[]);
+        let reply = redis.call(together).await;
+        if is_migration(&reply) { self.run_key_by_key(redis, key).await } else { status(reply) }
     }
 
-    fn read(&mut self, reply: CallResult) -> Result<Step<Status>, CallError> {
-        self.stage = match self.stage {
-            MigrationStage::Together if is_migration(&reply) => MigrationStage::KeyAlone,
-            MigrationStage::Together => return status(reply).map(Step::Done),
-            MigrationStage::KeyAlone => MigrationStage::MarkAlone { life: parse(reply)? },
-            MigrationStage::MarkAlone { life } => match Content::read(reply)? {
-                Content::Value { value, pttl } => {
-                    let mark = crate::resp::integer(&value).unwrap_or(0);
-                    MigrationStage::RecordAlone { life, mark, mark_life: pttl }
+    /// While a slot migrates, no script can reach two keys, so the script's other work is done one key at a time.
+    async fn run_key_by_key(mut self, redis: &dyn Redis, key: &Key) -> Result<Status, CallError> {
+        let mut life = parse(redis.call(limit_life(key, None)).await)?;
+        loop {
+            let (mark, mark_life) = match Content::read(redis, key, &key.side(Side::Settle)).await? {
+                Content::Value { value, pttl } => (crate::resp::integer(&value).unwrap_or(0), pttl),
+                _ => (0, 0),
+            };
+            let seen = [("life", life), ("mark", mark), ("mark_life", mark_life)];
+            let status = status(redis.call(self.script(key, &[&key.side(Side::Fill)], &seen)).await)?;
+            if life != MISSING || status.granted == 0 {
+                if status.limit.is_some() {
+                    redis.call(limit_life(key, status.limit)).await?;
                 }
-                _ => MigrationStage::RecordAlone { life, mark: 0, mark_life: 0 },
-            },
-            MigrationStage::RecordAlone { life, .. } => match status(reply)? {
-                status if life == -2 && status.granted > 0 => MigrationStage::KeyAgain(status),
-                status if status.limit.is_some() => MigrationStage::LimitAlone(status),
-                status => return Ok(Step::Done(status)),
-            },
-            MigrationStage::LimitAlone(status) => return reply.map(|_| Step::Done(status)),
+                return Ok(status);
+            }
             // A build may have ended between the look at its key and that at its record. Its readers must not get nil.
-            MigrationStage::KeyAgain(status) => match parse(reply)? {
-                -2 => return Ok(Step::Done(status)),
-                life => {
-                    self.call += 1;
-                    MigrationStage::MarkAlone { life }
-                }
-            },
-        };
-        Ok(Step::CallAgain)
+            life = parse(redis.call(limit_life(key, None)).await)?;
+            if life == MISSING {
+                return Ok(status);
+            }
+            self.call += 1;
+        }
     }
 }
 
@@ -286,24 +257,4 @@ pub fn build_age(record: &[u8], left: Duration) -> Option<Duration> {
         |index| str::from_utf8(record).ok()?.split(' ').nth(index)?.parse().ok().map(Duration::from_millis);
     let (ends, began): (Duration, Duration) = (field(1)?, field(8)?);
     (!began.is_zero()).then(|| ends.saturating_sub(left + began))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cache::test_bench::{refused, text};
-
-    #[test]
-    fn during_a_migration_a_nil_is_given_only_if_the_key_is_still_missing() {
-        for (life, is_given) in [(-2, true), (5000, false)] {
-            let mut update = Update::new(Operation::Read(Readers::default()), Default::default(), 1);
-            let numbers = [7, 1, 0, 1, 1, 800, -2, -1, 0, -1, 0, -1].map(Value::Int);
-            let granted = Value::Array([text("first")].into_iter().chain(numbers).collect());
-            let no_mark = Value::Array(vec![Value::Nil, Value::Int(-2)]);
-            for reply in [refused("TRYAGAIN"), Ok(Value::Int(-2)), Ok(no_mark), Ok(granted)] {
-                assert!(matches!(update.read(reply), Ok(Step::CallAgain)));
-            }
-            assert_eq!(matches!(update.read(Ok(Value::Int(life))), Ok(Step::Done(_))), is_given);
-        }
-    }
 }

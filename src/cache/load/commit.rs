@@ -6,7 +6,7 @@ use bb8_redis::redis::RedisWrite;
 
 use super::lease::{DOUBT_MARGIN, FAILURE_MEMORY, Lease};
 use crate::cache::answer::Failure;
-use crate::cache::call::{Call, CallResult, Exchange, Script, Step, is_migration, millis, parse, time_left};
+use crate::cache::call::{Call, Redis, Script, is_migration, millis, parse, time_left};
 use crate::cache::keys::{Key, Side};
 use crate::cache::policy::Stored;
 use crate::cache::stamp::Guard;
@@ -90,10 +90,6 @@ impl Commit {
     fn value(&self) -> Option<&Stored> {
         if let Ending::Value(stored, _) = &self.ending { Some(stored) } else { None }
     }
-}
-
-impl Exchange for Commit {
-    type Output = Committed;
 
     fn call(&self, key: &Key) -> Call {
         let purpose = Purpose::for_value(self.value().map_or(0, |stored| stored.bytes.len()));
@@ -116,9 +112,10 @@ impl Exchange for Commit {
         call
     }
 
-    fn read(&mut self, reply: CallResult) -> Result<Step<Committed>, CallError> {
+    pub async fn run(mut self, redis: &dyn Redis, key: &Key) -> Result<Committed, CallError> {
+        let mut reply = redis.call(self.call(key)).await;
         if is_migration(&reply) && self.lease.replaced.take().is_some() {
-            return Ok(Step::CallAgain);
+            reply = redis.call(self.call(key)).await;
         }
         let (verdict, store_error, publish_error): (String, String, String) = parse(reply)?;
         let verdict = match verdict.as_str() {
@@ -129,7 +126,7 @@ impl Exchange for Commit {
             _ => return Err(CallError::Malformed),
         };
         let (store_error, publish_error) = (refusal(&store_error), refusal(&publish_error));
-        Ok(Step::Done(Committed { verdict, store_error, publish_error }))
+        Ok(Committed { verdict, store_error, publish_error })
     }
 }
 

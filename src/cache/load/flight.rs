@@ -11,11 +11,11 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::commit::{Commit, Committed, Ending, Verdict};
-use super::lease::{Found, Lease, Look, MISSING, Outdated, Renewal};
+use super::lease::{Found, Lease, Look, Outdated};
 use super::loaded::{Loaded, absent_answer, value_answer};
-use crate::cache::action::{Action, Context, Event, FetchResult, Progress, RequestId};
+use crate::cache::action::{Action, Context, Event, FetchResult, Progress, Request, RequestId};
 use crate::cache::answer::{Answer, Failure, Patience, Reader, ReaderId, Reply};
-use crate::cache::call::{CallResult, Exchange, Step, store_failure};
+use crate::cache::call::{MISSING, store_failure};
 use crate::cache::keys::Key;
 use crate::cache::listing::Listing;
 use crate::cache::policy::Life;
@@ -86,8 +86,6 @@ struct Round {
 enum Phase {
     Starting,
     Looking {
-        request: RequestId,
-        look: Look,
         cutoff: Cutoff,
         for_readers: bool,
     },
@@ -95,17 +93,10 @@ enum Phase {
         until: Instant,
     },
     /// With the lease before a fetch, and without it when the listing is shortened afterwards.
-    Listing {
-        request: RequestId,
-        listing: Listing,
-        lease: Option<Lease>,
-    },
+    Listing(Option<Lease>),
     Fetching(Fetch),
-    Storing {
-        request: RequestId,
-        commit: Commit,
-        result: Option<Outgoing>,
-    },
+    /// Without a result, the lease is only being given up.
+    Storing(Option<Outgoing>),
     /// With the failure that readers get meanwhile. Without one, a reader ends the pause.
     Pausing {
         until: Instant,
@@ -221,10 +212,7 @@ impl LoadFlight {
             self.phase = self.on_event(event, cx);
         }
         self.phase = self.on_time(cx);
-        if !matches!(
-            self.phase,
-            Phase::Looking { .. } | Phase::Listing { lease: Some(_), .. } | Phase::Fetching(_)
-        ) {
+        if !matches!(self.phase, Phase::Looking { .. } | Phase::Listing(Some(_)) | Phase::Fetching(_)) {
             self.reservation = None;
         }
         let time = match &self.phase {
@@ -263,39 +251,20 @@ impl LoadFlight {
 
     fn on_event(&mut self, event: Event, cx: &mut Context) -> Phase {
         match (mem::replace(&mut self.phase, Phase::Idle), event) {
-            (Phase::Looking { request, mut look, cutoff, for_readers }, Event::Replied(id, reply))
-                if id == request =>
-            {
-                match look.read(reply) {
-                    Ok(Step::Done(found)) => self.on_found(found, cutoff, for_readers, cx),
-                    Ok(Step::CallAgain) => {
-                        let request = cx.call(look.call(&self.key));
-                        Phase::Looking { request, look, cutoff, for_readers }
-                    }
-                    Err(error) => self.on_no_lease(&error, cx),
-                }
+            (Phase::Looking { cutoff, for_readers }, Event::Looked(found)) => match found {
+                Ok(found) => self.on_found(found, cutoff, for_readers, cx),
+                Err(error) => self.on_no_lease(&error, cx),
+            },
+            (Phase::Listing(Some(lease)), Event::Listed(listed)) => {
+                let listed = listed.inspect_err(|error| self.report_unstored(error));
+                self.fetch_under(lease, listed.map(Some), cx)
             }
-            (Phase::Listing { request, mut listing, lease }, Event::Replied(id, reply)) if id == request => {
-                match (listing.read(reply), lease) {
-                    (Ok(Step::CallAgain), lease) => self.list(listing, lease, cx),
-                    (result, Some(lease)) => {
-                        let result = result.inspect_err(|error| self.report_unstored(error));
-                        self.fetch_under(lease, result.map(|_| Some(listing)), cx)
-                    }
-                    (_, None) => self.next_round(cx),
-                }
-            }
-            (Phase::Fetching(fetch), Event::Replied(id, reply)) => self.on_renewal(fetch, id, reply, cx),
+            (Phase::Listing(None), Event::Listed(_)) => self.next_round(cx),
+            (Phase::Fetching(fetch), Event::Renewed(id, stands)) => self.on_renewal(fetch, id, stands, cx),
             (Phase::Fetching(fetch), Event::Fetched(id, fetched)) if id == fetch.request => {
                 self.on_fetched(fetch, fetched, cx)
             }
-            (Phase::Storing { request, mut commit, result }, Event::Replied(id, reply)) if id == request => {
-                match commit.read(reply) {
-                    Ok(Step::Done(committed)) => self.on_stored(Ok(committed), result, cx),
-                    Ok(Step::CallAgain) => self.store(commit, result, cx),
-                    Err(error) => self.on_stored(Err(error), result, cx),
-                }
-            }
+            (Phase::Storing(result), Event::Committed(committed)) => self.on_stored(committed, result, cx),
             (phase, Event::Fetched(id, fetched)) => {
                 if let Some(place) = self.revoked.iter().position(|revoked| revoked.0 == id) {
                     let (_, rule, mut waiters) = self.revoked.swap_remove(place);
@@ -303,7 +272,7 @@ impl LoadFlight {
                 }
                 phase
             }
-            (phase, Event::Replied(..)) => phase,
+            (phase, _) => phase,
         }
     }
 
@@ -321,7 +290,7 @@ impl LoadFlight {
                 if let Witness::Lease { lease, renew_at, renewal: renewal @ None, .. } = &mut fetch.witness
                     && *renew_at <= cx.now
                 {
-                    *renewal = Some(cx.call(lease.renew(&self.key, self.rule.lease_ttl())));
+                    *renewal = Some(cx.ask(Request::Renew(lease.renew(&self.key, self.rule.lease_ttl()))));
                 }
                 Phase::Fetching(fetch)
             }
@@ -357,8 +326,8 @@ impl LoadFlight {
         });
         let look = Look::new(&self.rule, cx.new_token(), self.round.holder.clone(), outdated, cx.now);
         self.round.woken = false;
-        let request = cx.call(look.call(&self.key));
-        Phase::Looking { request, look, cutoff: self.waiters.cutoff(), for_readers }
+        cx.ask(Request::Look(look));
+        Phase::Looking { cutoff: self.waiters.cutoff(), for_readers }
     }
 
     fn on_found(&mut self, found: Found, cutoff: Cutoff, for_readers: bool, cx: &mut Context) -> Phase {
@@ -441,8 +410,9 @@ impl LoadFlight {
         }
     }
 
-    fn list(&mut self, listing: Listing, lease: Option<Lease>, cx: &mut Context) -> Phase {
-        Phase::Listing { request: cx.call(listing.call(&self.key)), listing, lease }
+    fn list(&self, listing: Listing, lease: Option<Lease>, cx: &mut Context) -> Phase {
+        cx.ask(Request::List(listing));
+        Phase::Listing(lease)
     }
 
     fn on_no_lease(&mut self, error: &CallError, cx: &mut Context) -> Phase {
@@ -474,7 +444,13 @@ impl LoadFlight {
         Phase::Fetching(Fetch { request, early: self.waiters.cutoff(), witness })
     }
 
-    fn on_renewal(&mut self, mut fetch: Fetch, id: RequestId, reply: CallResult, cx: &mut Context) -> Phase {
+    fn on_renewal(
+        &mut self,
+        mut fetch: Fetch,
+        id: RequestId,
+        stands: Result<bool, CallError>,
+        cx: &mut Context,
+    ) -> Phase {
         let Witness::Lease { renew_at, renewal, .. } = &mut fetch.witness else {
             return Phase::Fetching(fetch);
         };
@@ -482,11 +458,11 @@ impl LoadFlight {
             return Phase::Fetching(fetch);
         }
         *renew_at = cx.now + self.rule.lease_ttl() / RENEWALS;
-        match Renewal::read(reply) {
-            Ok(Renewal::Extended) => {}
+        match stands {
+            Ok(true) => {}
             Err(error) => warn!("a lease cannot be renewed, so another proxy may load its key too: {error}"),
             // Later readers cannot use this fetch, so they do not wait for it.
-            Ok(Renewal::Lost) => {
+            Ok(false) => {
                 self.rule.metrics.refused_stores.inc();
                 let early = self.waiters.split_off(fetch.early);
                 if early.is_empty() {
@@ -537,7 +513,8 @@ impl LoadFlight {
     }
 
     fn store(&mut self, commit: Commit, result: Option<Outgoing>, cx: &mut Context) -> Phase {
-        Phase::Storing { request: cx.call(commit.call(&self.key)), commit, result }
+        cx.ask(Request::Commit(commit));
+        Phase::Storing(result)
     }
 
     fn on_stored(

@@ -4,9 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::cache::call::{
-    Call, CallResult, Content, Exchange, Script, Step, is_migration, millis, parse, time_left,
-};
+use crate::cache::call::{Call, CallResult, Content, Redis, Script, is_migration, millis, parse, time_left};
 use crate::cache::keys::{Key, Side};
 use crate::cache::rules::Rule;
 use crate::upstream::{CallError, Purpose};
@@ -19,8 +17,6 @@ static RENEW: Script = Script::new(include_str!("renew.lua"));
 pub const FAILURE_MEMORY: Duration = Duration::from_secs(10);
 /// The note of a doubt outlives its value's limit by this, for a guard that comes late.
 pub const DOUBT_MARGIN: Duration = Duration::from_secs(10);
-/// What PTTL gives for a key that does not exist.
-pub const MISSING: i64 = -2;
 
 /// Which value a look has no use for. Redis does not send that one, and a load may replace it.
 #[derive(Debug, Clone, PartialEq)]
@@ -103,20 +99,9 @@ impl Lease {
         self.replaced.as_ref().is_some_and(|(digest, _)| digest.is_empty())
     }
 
+    /// Its reply says whether the lease still stood.
     pub fn renew(&self, key: &Key, lease_ttl: Duration) -> Call {
         RENEW.call_at(Purpose::Renewal, key, &[&key.side(Side::Lease)], (&self.token, millis(lease_ttl)))
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Renewal {
-    Extended,
-    Lost,
-}
-
-impl Renewal {
-    pub fn read(reply: CallResult) -> Result<Self, CallError> {
-        Ok(if parse(reply)? { Self::Extended } else { Self::Lost })
     }
 }
 
@@ -129,20 +114,44 @@ pub struct Look {
     lease_ttl: Duration,
     settles: bool,
     asked_at: Instant,
-    stage: Stage,
-}
-
-enum Stage {
-    Together,
-    KeyAlone,
-    LeaseAlone,
-    SettleAlone(Lease),
 }
 
 impl Look {
     pub fn new(rule: &Rule, token: String, awaited: String, outdated: Outdated, now: Instant) -> Self {
         let (lease_ttl, settles) = (rule.lease_ttl(), !rule.policy().settle.is_zero());
-        Self { token, awaited, outdated, lease_ttl, settles, asked_at: now, stage: Stage::Together }
+        Self { token, awaited, outdated, lease_ttl, settles, asked_at: now }
+    }
+
+    pub async fn run(self, redis: &dyn Redis, key: &Key) -> Result<Found, CallError> {
+        let together = {
+            let keys =
+                [&key.side(Side::Lease)[..], key.name(), &key.side(Side::Doubt), &key.side(Side::Settle)];
+            self.acquire(key, if self.settles { &keys } else { &keys[..3] })
+        };
+        let reply = redis.call(together).await;
+        if is_migration(&reply) { self.run_key_by_key(redis, key).await } else { self.found(reply) }
+    }
+
+    /// While a slot migrates, no script can reach two keys.
+    async fn run_key_by_key(self, redis: &dyn Redis, key: &Key) -> Result<Found, CallError> {
+        match Content::read(redis, key, key.name()).await? {
+            Content::Foreign => return Ok(Found::Foreign),
+            Content::Value { value, pttl } if !self.outdated.covers(&value, pttl) => {
+                return Ok(Found::Present { value: value.into(), pttl, settling: false });
+            }
+            _ => {}
+        }
+        let mut found = self.found(redis.call(self.acquire(key, &[&key.side(Side::Lease)])).await)?;
+        if let Found::Acquired(lease) = &mut found {
+            lease.replaced = None;
+            if self.settles
+                && let Content::Value { pttl, .. } =
+                    Content::read(redis, key, &key.side(Side::Settle)).await?
+            {
+                lease.settles_at = time_left(pttl).map(|left| self.asked_at + left);
+            }
+        }
+        Ok(found)
     }
 
     fn acquire(&self, key: &Key, keys: &[&[u8]]) -> Call {
@@ -150,7 +159,7 @@ impl Look {
         ACQUIRE.call_at(Purpose::Load, key, keys, (lease, self.outdated.arguments(), millis(DOUBT_MARGIN)))
     }
 
-    fn found(&mut self, reply: CallResult) -> Result<Found, CallError> {
+    fn found(&self, reply: CallResult) -> Result<Found, CallError> {
         let (state, text, number, pttl, settling): (String, Vec<u8>, i64, i64, i64) = parse(reply)?;
         let settling = time_left(settling);
         let string = || String::from_utf8_lossy(&text).into_owned();
@@ -166,61 +175,13 @@ impl Look {
                 pttl,
             },
             "acquired" => Found::Acquired(Lease {
-                token: std::mem::take(&mut self.token),
+                token: self.token.clone(),
                 asked_at: self.asked_at,
                 settles_at: settling.map(|left| self.asked_at + left),
                 failures: number.try_into().unwrap_or(u32::MAX),
-                replaced: matches!(self.stage, Stage::Together).then(|| (string(), pttl)),
+                replaced: Some((string(), pttl)),
             }),
             _ => return Err(CallError::Malformed),
-        })
-    }
-
-    fn go_on(&mut self, stage: Stage) -> Step<Found> {
-        self.stage = stage;
-        Step::CallAgain
-    }
-}
-
-impl Exchange for Look {
-    type Output = Found;
-
-    fn call(&self, key: &Key) -> Call {
-        let lease = key.side(Side::Lease);
-        match self.stage {
-            Stage::Together => {
-                let keys = [&lease[..], key.name(), &key.side(Side::Doubt), &key.side(Side::Settle)];
-                self.acquire(key, if self.settles { &keys } else { &keys[..3] })
-            }
-            Stage::KeyAlone => Content::call(key, key.name()),
-            Stage::LeaseAlone => self.acquire(key, &[&lease]),
-            Stage::SettleAlone(_) => Content::call(key, &key.side(Side::Settle)),
-        }
-    }
-
-    fn read(&mut self, reply: CallResult) -> Result<Step<Found>, CallError> {
-        Ok(match self.stage {
-            Stage::Together if is_migration(&reply) => self.go_on(Stage::KeyAlone),
-            Stage::Together => Step::Done(self.found(reply)?),
-            Stage::KeyAlone => match Content::read(reply)? {
-                Content::Foreign => Step::Done(Found::Foreign),
-                Content::Value { value, pttl } if !self.outdated.covers(&value, pttl) => {
-                    Step::Done(Found::Present { value: value.into(), pttl, settling: false })
-                }
-                _ => self.go_on(Stage::LeaseAlone),
-            },
-            Stage::LeaseAlone => match self.found(reply)? {
-                Found::Acquired(lease) if self.settles => self.go_on(Stage::SettleAlone(lease)),
-                found => Step::Done(found),
-            },
-            Stage::SettleAlone(ref mut lease) => {
-                let settles_at = match Content::read(reply)? {
-                    Content::Value { pttl, .. } => time_left(pttl).map(|left| lease.asked_at + left),
-                    _ => None,
-                };
-                let token = std::mem::take(&mut lease.token);
-                Step::Done(Found::Acquired(Lease { token, settles_at, replaced: None, ..*lease }))
-            }
         })
     }
 }

@@ -1,8 +1,8 @@
 //! Rules with a loader: one fetch from the origin for all who wait, in this proxy and in the others.
 
-mod commit;
+pub mod commit;
 mod flight;
-mod lease;
+pub mod lease;
 mod loaded;
 pub mod pace;
 #[cfg(test)]

@@ -63,7 +63,7 @@ fn a_refused_store_serves_only_those_who_came_before_the_fetch() {
     bench.fetched(Ok(Some("old".into())));
     bench.reply(verdict("refused"));
     assert_eq!((early.so_far(), late.so_far()), (value("old", Outcome::Loaded, false).into(), vec![]));
-    assert_eq!(bench.calls.len(), 1);
+    assert_eq!(bench.calls(), 1);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_fetch_whose_lease_is_lost_goes_on_for_its_early_readers_alone() {
     assert_eq!((early.so_far(), late.so_far()), (vec![], value("new", Outcome::Coalesced, true).into()));
     bench.fetched(Ok(Some("old".into())));
     assert_eq!(early.so_far(), value("old", Outcome::Loaded, false));
-    assert!(bench.flights.is_empty() && bench.calls.is_empty());
+    assert!(bench.flights.is_empty() && bench.calls() == 0);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn waiters_look_again_when_woken_or_after_a_poll_and_give_up_in_the_end() {
     bench.reply(found("held", "other"));
     bench.reply(found("held", "other"));
     bench.pass(199);
-    assert!(bench.calls.is_empty());
+    assert_eq!(bench.calls(), 0);
     bench.pass(5801);
     bench.reply(found("held", "other"));
     assert_eq!(reader.so_far(), []);
@@ -110,7 +110,7 @@ fn the_third_holder_is_not_waited_for() {
         bench.reply(found("held", holder));
     }
     bench.fetched(Ok(None));
-    assert_eq!((reader.so_far(), bench.calls.len()), (vec![Answer::Absent], 0));
+    assert_eq!((reader.so_far(), bench.calls()), (vec![Answer::Absent], 0));
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn an_unknown_reply_is_no_lease() {
     let reader = bench.read();
     bench.reply(found("surprise", ""));
     bench.fetched(Ok(Some("one".into())));
-    assert_eq!((reader.so_far(), bench.calls.len()), (value("one", Outcome::Loaded, false).into(), 0));
+    assert_eq!((reader.so_far(), bench.calls()), (value("one", Outcome::Loaded, false).into(), 0));
 }
 
 #[test]
@@ -157,9 +157,9 @@ fn after_a_failure_of_its_own_a_proxy_leaves_a_stale_key_alone_until_it_is_writt
     bench.fetched(Err(LoadError::QueueFull));
     bench.reply(verdict("accepted"));
     bench.refresh();
-    assert_eq!((bench.read().so_far(), bench.calls.len()), (failed(LoadError::QueueFull).into(), 0));
+    assert_eq!((bench.read().so_far(), bench.calls()), (failed(LoadError::QueueFull).into(), 0));
     bench.flights.note_write(0, KEY);
-    assert_eq!((bench.read().so_far(), bench.calls.len()), (vec![], 1));
+    assert_eq!((bench.read().so_far(), bench.calls()), (vec![], 1));
 }
 
 #[test]
@@ -188,7 +188,7 @@ fn a_listing_is_shortened_only_once_absence_is_accepted() {
         bench.reply(Ok(Value::Int(77)));
         bench.fetched(Ok(fetched.map(Into::into)));
         bench.reply(verdict(outcome));
-        assert_eq!(!bench.calls.is_empty() && bench.asked().last().unwrap() == "77", shortens);
+        assert_eq!(bench.calls() > 0 && bench.asked().last().unwrap() == "77", shortens);
     }
 }
 

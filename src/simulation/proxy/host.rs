@@ -64,11 +64,13 @@ impl Host {
     }
 }
 
-impl cache::Host for Host {
-    fn call(&self, call: Call) -> BoxFuture<'static, CallResult> {
+impl cache::Redis for Host {
+    fn call(&self, call: Call) -> BoxFuture<'_, CallResult> {
         self.ask(async move |_, control| control.call(&call).await)
     }
+}
 
+impl cache::Host for Host {
     fn fetch(
         &self,
         rule: Arc<Rule>,
