@@ -52,13 +52,12 @@ fn a_slow_builder_that_writes_after_a_newer_one_is_still_doubted() {
 
 #[test]
 fn a_slow_builder_is_still_doubted_after_a_reader_that_timed_out_has_written() {
-    let (redis, [proxy]) = fleet("fill_timeout = '100ms'\nsettle = '0s'");
-    let (mut first, mut timed_out) = (builder(&proxy, "item:1"), proxy.client());
-    assert_eq!(timed_out.call("GET item:1"), nil());
-    let mut uncounted = proxy.client();
-    assert_eq!(uncounted.call("GET item:1"), nil());
+    let (redis, [proxy]) = fleet("fill_timeout = '5s'\nsettle = '5s'");
     proxy.call("DEL item:1");
-    for builder in [&mut uncounted, &mut timed_out, &mut first] {
+    let (mut slow, mut timed_out) = (builder(&proxy, "item:1"), proxy.client());
+    age_build(&redis, 5001);
+    assert_eq!(timed_out.call("GET item:1"), nil());
+    for builder in [&mut timed_out, &mut slow] {
         run(builder, STRING, "item:1");
         await_doubt(redis.client(), "item:1");
     }
