@@ -233,7 +233,7 @@ impl FillFlight {
         let (metrics, name, now) = (&self.rule.metrics, self.key.name(), cx.now);
         let mut ledger = self.builds.ledger();
         let entry = ledger.touch(name, now);
-        entry.follow((status.stamp.record, status.build));
+        let is_new_build = entry.follow((status.stamp.record, status.build));
 
         let sets_free = |waiter: &Waiter| match status.state {
             State::Unfilled if waiter.is_held() => Some(DuplicateCause::TimedOut),
@@ -257,6 +257,10 @@ impl FillFlight {
             }
             left -= 1;
             let (reader, builds) = (&waiter.reader, std::mem::take(&mut is_first));
+            // Its first nil was for an earlier build, whose write came through another proxy.
+            if is_new_build && status.state == State::Held && is_uncounted(waiter, cause) {
+                return None;
+            }
             let cause = cause.unwrap_or(DuplicateCause::Overdue);
             if builds {
                 metrics.builds.inc();

@@ -110,11 +110,14 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Notes which build is under way. Each has an allowance of its own. A build of 0 is none, as when a value is arriving.
-    pub fn follow(&mut self, build: (u64, u64)) {
-        if build.1 > 0 && std::mem::replace(&mut self.build, build) != build {
+    /// Notes which build is under way, and says whether that is a new one. Each has an allowance of its own. A build of 0
+    /// is none, as when a value is arriving.
+    pub fn follow(&mut self, build: (u64, u64)) -> bool {
+        let is_new = build.1 > 0 && std::mem::replace(&mut self.build, build) != build;
+        if is_new {
             (self.allowance, self.release, self.timed_out) = (Allowance::default(), None, false);
         }
+        is_new
     }
 
     /// `builds` says that it is the first nil of its build.

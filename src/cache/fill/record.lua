@@ -214,7 +214,8 @@ function operations.wrote()
   local follows_reread = not index and record.rereads > 0 and given.nils == 0 and now < record.handed + given.timeout
   record.rereads = record.rereads - (follows_reread and 1 or 0)
   local in_doubt = now < record.doubt or (not index and not follows_reread and now < record.tail)
-  local round = index and nils[index].round or given.sure > 0 and given.round or record.round
+  -- A doubted write whose nil is unknown may answer one from before the last invalidation.
+  local round = index and nils[index].round or given.sure > 0 and given.round or record.round - (in_doubt and 1 or 0)
   if index then
     -- This write may come from another builder, such as one whose nil is not listed. The nil's own is then still to come.
     local may_be_another = given.sure == 0 or now < record.uncounted

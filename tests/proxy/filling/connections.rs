@@ -76,6 +76,20 @@ fn a_connection_that_had_a_spare_nil_gets_no_other_as_a_second_read() {
 }
 
 #[test]
+fn a_nil_from_a_build_that_another_proxy_ended_allows_no_second_read_in_the_next() {
+    let (redis, proxies) = fleet::<2>(PATIENT);
+    expect_slow_builds(&proxies);
+    let pooled = builder(&proxies[0], "item:1");
+    proxies[1].client().ok("SET item:1 first");
+    redis.call("DEL item:1");
+    age_build(&redis, 10);
+    let mut next = builder(&proxies[1], "item:1");
+    let mut pooled = held(&proxies[0], pooled, "GET item:1");
+    next.ok("SET item:1 second");
+    assert_eq!(pooled.read(), bulk("second"));
+}
+
+#[test]
 fn an_overdue_build_releases_every_reader_with_requests_behind_it() {
     let (redis, [proxy]) = fleet(PATIENT);
     show_build(&proxy, 4000);

@@ -59,3 +59,14 @@ fn a_proxy_that_still_has_a_loader_for_the_key_is_not_disturbed() {
     gate.open();
     assert_eq!((reader.read(), waiter.read()), (bulk("loaded"), bulk("loaded")));
 }
+
+#[test]
+fn a_doubted_write_that_answers_no_listed_nil_counts_as_older_than_the_last_invalidation() {
+    let (redis, [proxy]) = fleet(PATIENT);
+    // In its third round, a nil that is not in the list may still be answered.
+    let record = "7 60001 0 0 0 3 0 0 0 0 0 0 0 0 0 0 60001 0 60001 0 0 0 0";
+    redis.client().ok(["SET", RECORD_KEY, record, "PX", "60000"]);
+    proxy.client().ok("SET item:1 old");
+    let record = redis.call(["GET", RECORD_KEY]).text();
+    assert_eq!(record.split(' ').nth(14), Some("2"), "{record}");
+}

@@ -29,6 +29,22 @@ fn the_proxy_writes_it() {
 }
 
 #[test]
+fn a_doubted_value_has_a_note_until_the_next_load() {
+    let (stack, note) = (Stack::start("settle = '1m'"), LEASE_KEY.replace("}l:", "}d:"));
+    let mut redis = stack.redis.client();
+    stack.origin.set("/1", "abc");
+    stack.proxy.client().pipeline(["DEL item:1", "GET item:1"]);
+    let text = redis.call(["GET", &note]).text();
+    let (guard, digest) = text.split_once(' ').unwrap();
+    assert_eq!((guard.parse::<u64>().is_ok(), digest), (true, "a9993e364706816aba3e25717850c26c9cd0d89d"));
+    assert!((40..=70).contains(&redis.call(["TTL", &note]).int()));
+
+    redis.call(["DEL", "item:1", &LEASE_KEY.replace("}l:", "}s:")]);
+    stack.proxy.call("GET item:1");
+    assert_eq!(redis.call("KEYS *"), array([bulk("item:1")]));
+}
+
+#[test]
 fn names_follow_the_prefix_and_the_database() {
     let stack = Stack::start("db = 3\nabsent_ttl = 0\n[redis]\nkey_prefix = 'hg/'");
     let (mut redis, mut listener) = (stack.redis.client(), stack.redis.client());
