@@ -216,6 +216,7 @@ function operations.wrote()
   local in_doubt = now < record.doubt or (not index and not follows_reread and now < record.tail)
   -- A doubted write whose nil is unknown may answer one from before the last invalidation.
   local round = index and nils[index].round or given.sure > 0 and given.round or record.round - (in_doubt and 1 or 0)
+  round = given.own > 0 and math.min(round, given.round) or round
   if index then
     -- This write may come from another builder, such as one whose nil is not listed. The nil's own is then still to come.
     local may_be_another = given.sure == 0 or now < record.uncounted
@@ -275,10 +276,12 @@ if key and limit >= 0 and (life == -1 or life > limit or limit == 0) then
 end
 
 -- Every proxy guards a key that is in doubt, against a TTL that is raised and a write that is never announced.
+-- A value of that kind is left half a second, so a guard also looks so long before its limit.
 local guard_in = record.limit > 0 and record.limit - now or -1
 if guard_in < 0 and now < record.doubt then
-  guard_in = math.max(record.settles - now - SHORT_LIFE / 2, SHORT_LIFE / 2)
+  guard_in = math.max(record.settles - now, SHORT_LIFE)
 end
+guard_in = guard_in > SHORT_LIFE / 2 and guard_in - SHORT_LIFE / 2 or guard_in
 if guard_in < 0 then
   record.guard = 0
 elseif record.guard == 0 then

@@ -50,6 +50,12 @@ impl Waits {
         };
         note(format_args!("{id:?} of {key} is told {answer:?}"));
         let (World { scenario, checks, .. }, waited) = (&*self.world, now() - since);
+        // A builder's third read of its key is taken for another thread's.
+        let is_again =
+            |(other, (name, _)): (&ReaderId, &(String, _))| other.connection == id.connection && *name == key;
+        if *answer == Answer::Nil(SecondRead) && self.readers.iter().any(is_again) {
+            self.world.seemed_shared.set(true);
+        }
         if *answer == Answer::Build && !scenario.counts_builds {
             checks.history.borrow_mut().build_began(&key, 1, &checks.troubles);
         } else if *answer == Answer::Nil(Pipeline) && scenario.counts_builds {

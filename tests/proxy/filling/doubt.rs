@@ -89,6 +89,20 @@ fn a_slow_builder_on_a_shared_connection_wakes_no_reader_who_came_after_a_delete
 }
 
 #[test]
+fn an_old_builders_write_wakes_no_later_reader_although_another_write_took_its_nil() {
+    let (_redis, [proxy, other]) = fleet(NO_SETTLE);
+    let mut slow = proxy.client();
+    // The same read twice in a row is taken for two threads'.
+    assert_eq!(slow.pipeline(["GET item:1", "GET item:1"]), [nil(), nil()]);
+    other.client().pipeline(["SET item:1 a", "SET item:1 b"]);
+    other.call("DEL item:1");
+    builder(&other, "item:1");
+    let mut late = waiter(&other, "item:1");
+    run(&mut slow, STRING, "item:1");
+    assert_eq!(late.read(), nil());
+}
+
+#[test]
 fn what_is_built_soon_after_a_delete_lives_only_until_settle_is_up() {
     on_each_topology(LONG_SETTLE, |direct, proxies| {
         for (key, fill) in [(neighbour("string"), STRING), (neighbour("hash"), HASH)] {

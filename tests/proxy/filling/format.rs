@@ -66,7 +66,12 @@ fn a_doubted_write_that_answers_no_listed_nil_counts_as_older_than_the_last_inva
     // In its third round, a nil that is not in the list may still be answered.
     let record = "7 60001 0 0 0 3 0 0 0 0 0 0 0 0 0 0 60001 0 60001 0 0 0 0";
     redis.client().ok(["SET", RECORD_KEY, record, "PX", "60000"]);
+    let mut listener = redis.client();
+    listener.call("SUBSCRIBE herdgate:wake");
     proxy.client().ok("SET item:1 old");
     let record = redis.call(["GET", RECORD_KEY]).text();
     assert_eq!(record.split(' ').nth(14), Some("2"), "{record}");
+    // Its guards look halfway through its second too, for a value that has replaced it unannounced.
+    let message = listener.read().items()[2].text();
+    assert!(message.ends_with(" 500 0:item:1"), "{message}");
 }
