@@ -2,6 +2,9 @@
 
 /// An emptied buffer keeps this much room, so that steady traffic of large values does not allocate.
 const KEPT_ROOM: usize = 256 * 1024;
+/// A buffer of this size is shrunk before it is freed. Once glibc has freed a large block, it takes all up to that size
+/// from its heap, where the holes between them stay resident.
+const HUGE: usize = 8 * 1024 * 1024;
 
 #[derive(Debug, Default)]
 pub struct Buffer {
@@ -52,6 +55,9 @@ impl Buffer {
             self.data.drain(..self.start);
             self.start = 0;
             if self.data.capacity() > KEPT_ROOM.max(self.data.len() * 4) {
+                if self.data.capacity() >= HUGE {
+                    self.data.shrink_to(KEPT_ROOM);
+                }
                 self.data.shrink_to_fit();
             }
         }
