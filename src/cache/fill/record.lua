@@ -246,11 +246,11 @@ function operations.refresh()
   end
 end
 
--- A value that no write has announced went straight to Redis, or its announcement is on its way. It may be the
--- oldest builder's, so no later reader is woken with it.
+-- A value that no write has announced went straight to Redis, or its announcement is on its way.
 if life ~= -2 and record.stored == 0 and operation ~= 'invalidate' then
-  store(nils[1] and nils[1].round or record.round, now < record.doubt, SHORT_LIFE / 2)
-  record.quiet = nils[1] and now + QUIET or 0
+  local index = answered_nil()
+  store(index and nils[index].round or record.round, now < record.doubt, SHORT_LIFE / 2)
+  record.quiet = index and now + QUIET or 0
 end
 
 if record.call == given.call and record.granted > 0 then

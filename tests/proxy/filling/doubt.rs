@@ -103,6 +103,19 @@ fn an_old_builders_write_wakes_no_later_reader_although_another_write_took_its_n
 }
 
 #[test]
+fn an_unannounced_value_is_not_blamed_on_a_builder_that_was_given_up_on() {
+    let (redis, [proxy]) = fleet("fill_timeout = '4s'\nsettle = '1m'");
+    show_build(&proxy, 2500);
+    builder(&proxy, "item:1");
+    proxy.call("DEL item:1");
+    age_build(&redis, 4000);
+    builder(&proxy, "item:1");
+    let mut late = waiter(&proxy, "item:1");
+    redis.client().ok("SET item:1 new");
+    assert_eq!(late.read(), bulk("new"));
+}
+
+#[test]
 fn what_is_built_soon_after_a_delete_lives_only_until_settle_is_up() {
     on_each_topology(LONG_SETTLE, |direct, proxies| {
         for (key, fill) in [(neighbour("string"), STRING), (neighbour("hash"), HASH)] {
