@@ -10,7 +10,8 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::call::{Content, Script};
-use super::fill::{Builds, Operation};
+use super::fill::Operation;
+use super::fill::builds::Builds;
 use super::host::Host;
 use super::keys::{Key, Side};
 use super::rules::Rule;

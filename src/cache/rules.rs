@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::fill::Builds;
+use super::fill::builds::Builds;
 use super::fill::record::{Operation, Status, Update};
 use super::keys::Key;
 use super::load::pace::Pace;

@@ -1,6 +1,6 @@
 //! Rules that the client fills: one reader builds a missing value, the others wait, and an old value does not stay.
 
-mod builds;
+pub mod builds;
 mod flight;
 mod history;
 mod ledger;
@@ -8,7 +8,6 @@ pub mod record;
 mod refreshes;
 mod written;
 
-pub use builds::Builds;
 pub use flight::FillFlight;
 pub use ledger::Writer;
 pub use record::{Operation, Status};
