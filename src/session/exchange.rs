@@ -2,7 +2,7 @@
 //!
 //! A request that cannot go yet is offered again later. What has been done for it by then is remembered.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tracing::warn;
@@ -15,7 +15,7 @@ use super::expected::{Purpose, Question, Reply};
 use super::gate::{Gate, Wait};
 use super::intercept::{Arrivals, Fills, FollowUps, Loads, Outlet, ReadPlan, Reads, Replays, Source, Writes};
 use super::leaving::InputEnd;
-use super::memory::Allowance;
+use super::memory::{Allowance, LARGE};
 use super::messages::{Event, Loss, Part};
 use super::opening::Peer;
 use super::pipeline::{Next, Pipeline};
@@ -118,6 +118,14 @@ impl Exchange {
         self.pipeline.is_idle()
             && self.replies.is_empty()
             && (!self.pipeline.state().is_raw() || self.gate.is_closed())
+    }
+
+    /// Whether a few replies to one pipeline are ready, and other nodes of a Cluster are about to give the rest.
+    #[inline]
+    pub fn expects_rest(&self, now: Instant) -> bool {
+        !(self.pipeline.router().is_direct() || self.pipeline.is_idle() || self.pipeline.is_blocked())
+            && (1..LARGE).contains(&self.replies.len())
+            && !self.arrivals.is_shared(now)
     }
 
     /// The bytes of replies that are held for this client alone.

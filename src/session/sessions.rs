@@ -228,6 +228,13 @@ impl Sessions {
         self.visit(id, |session, cx| session.handle(event, cx));
     }
 
+    /// Whether a client's replies would leave in fewer writes if they waited a moment, and it has nothing else to do.
+    #[inline]
+    pub fn expects_rest(&self, id: ClientId) -> bool {
+        let session = self.clients.get(id).map(|client| &client.session).filter(|it| it.input_len() == 0);
+        session.and_then(Session::exchange).is_some_and(|exchange| exchange.expects_rest(self.now.instant))
+    }
+
     /// Offers a client's replies to `write`, which says how much of them it took, until it takes less than all.
     /// The result says whether to go on reading from the client.
     #[inline]

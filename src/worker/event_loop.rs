@@ -11,6 +11,7 @@ use mio::{Events, Poll, Token};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::{debug, info, warn};
 
+use super::holds::Holds;
 use super::mailbox::{Mailbox, Message, Newcomer};
 use super::pace::{LINGER, Pace};
 use super::sockets::Sockets;
@@ -55,6 +56,7 @@ pub struct EventLoop {
     tasks: Tasks,
     poll: Poll,
     pace: Pace,
+    holds: Holds,
     /// Room for one read, and for the actions of one step.
     scratch: Vec<u8>,
     actions: Vec<Action>,
@@ -88,6 +90,7 @@ impl EventLoop {
             mailbox,
             poll,
             pace: Pace::new(Instant::now()),
+            holds: Holds::default(),
             scratch: vec![0; Allowance::FULL.read],
             actions: Vec::new(),
             closing: 0,
@@ -98,9 +101,10 @@ impl EventLoop {
     pub fn run(mut self) -> io::Result<()> {
         let (mut events, mut connections, mut clients) =
             (Events::with_capacity(1024), Vec::new(), Vec::new());
+        let mut timeout = None;
         while !(self.draining && self.clients.is_empty() && self.closing == 0) {
             let busy = self.sessions.has_work() || !self.readable.is_empty();
-            match self.poll.poll(&mut events, busy.then_some(Duration::ZERO)) {
+            match self.poll.poll(&mut events, busy.then_some(Duration::ZERO).or(timeout)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 result => result?,
             }
@@ -128,6 +132,11 @@ impl EventLoop {
             while !lingers && let Some(id) = self.sessions.next_unsent() {
                 self.write_connection(id);
             }
+            if self.pace.is_busy() {
+                clients.retain(|&id| !self.hold(id, now.instant));
+            }
+            self.holds.release(now.instant, &mut clients);
+            timeout = self.holds.timeout(now.instant);
             clients.drain(..).for_each(|id| self.write_client(id));
             self.act();
             if lingers {
@@ -357,6 +366,17 @@ impl EventLoop {
                 self.sessions.end_input(id, InputEnd::Left);
             }
         }
+    }
+
+    /// Puts off writing to a client that only waits for the rest of its replies, and says whether it did.
+    #[inline]
+    fn hold(&mut self, id: ClientId, now: Instant) -> bool {
+        let holds = self.sessions.expects_rest(id)
+            && self.clients.get_mut(id).is_some_and(|client| !client.socket.is_readable());
+        if holds {
+            self.holds.add(id, now);
+        }
+        holds
     }
 
     #[inline]

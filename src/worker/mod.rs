@@ -5,6 +5,7 @@
 
 mod event_loop;
 mod handle;
+mod holds;
 mod mailbox;
 mod pace;
 #[cfg(target_os = "linux")]

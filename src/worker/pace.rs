@@ -48,6 +48,11 @@ impl Pace {
         changed.then_some(busy)
     }
 
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
     /// Whether this round's batch should wait once for more of a herd to join it. If not, it counts as sent.
     #[inline]
     pub fn lingers(&mut self) -> bool {

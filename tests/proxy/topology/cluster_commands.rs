@@ -180,6 +180,28 @@ fn wait_counts_the_replicas_of_the_nodes_that_were_written() {
 }
 
 #[test]
+fn a_busy_proxy_gives_the_first_replies_of_a_pipeline_although_a_node_is_stuck() {
+    let (cluster, proxy) = behind_proxy();
+    let [quick, stuck] = [0, 1].map(|node| cluster.key_on(node, "k"));
+    let (mut flood, mut client) = (proxy.client(), proxy.client());
+    cluster.nodes[1].client().ok("CLIENT PAUSE 600000 WRITE");
+    let reads = format!("GET {quick}\r\n").repeat(2000);
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            eventually("the flood has lasted", || cluster.nodes[0].calls("get") > 50_000);
+            client.send_all([["EXISTS", &quick], ["INCR", &stuck]]);
+            assert_eq!(client.read().int(), 0);
+        });
+        while !reader.is_finished() {
+            flood.write(&reads);
+            flood.read_many(2000);
+        }
+    });
+    cluster.nodes[1].client().ok("CLIENT UNPAUSE");
+    assert_eq!(client.read().int(), 1);
+}
+
+#[test]
 fn replies_from_other_nodes_wait_in_redis_while_one_is_slow() {
     const READS: usize = 200;
     let (cluster, proxy) = behind_proxy();
