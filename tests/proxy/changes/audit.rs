@@ -79,17 +79,6 @@ fn a_commit_that_a_crash_loses() {
 }
 
 #[test]
-fn a_table_that_stops_being_logged() {
-    let shops = Shops::new(Engine::Postgres);
-    let follower = shops.follow(&shop_names());
-    follower.proxy.allow("");
-    shops.sql("ALTER TABLE shop SET UNLOGGED");
-    follower.becomes("shop:1", "a");
-    shops.sql("UPDATE shop SET name = 'z'");
-    follower.becomes("shop:1", "z");
-}
-
-#[test]
 fn several_stale_keys_clear_the_rule_and_then_less_and_less_often() {
     let shops = Shops::new(Engine::mysql_or_mariadb());
     shops.add_many(4);

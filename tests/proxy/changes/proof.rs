@@ -72,6 +72,23 @@ fn a_table_that_was_made_again_has_short_lived_values_on_every_proxy_until_it_is
 }
 
 #[test]
+fn a_table_that_stops_being_logged_has_short_lived_values() {
+    let (shops, redis) = (Shops::new(Engine::Postgres), Redis::start());
+    let proxy = start_proxy(&redis.url(), &impatient(&shops, &shop_names()));
+    proxy.allow(FALLEN_BACK).allow("public.shop is unlogged");
+    await_reading(&proxy);
+    becomes(&proxy, "shop:1", "a");
+    shops.sql("ALTER TABLE shop SET UNLOGGED");
+    // The clearing for the table's change can bring the first name by chance, but not the second.
+    for name in ["y", "z"] {
+        shops.sql(&format!("UPDATE shop SET name = '{name}'"));
+        becomes(&proxy, "shop:1", name);
+    }
+    eventually("its values are short-lived", || !lives_long(&proxy, &redis, "shop:1"));
+    assert!(!is_reading(&proxy));
+}
+
+#[test]
 fn a_stream_that_is_stuck_gets_its_rule_cleared_once() {
     let (shops, redis) = (Shops::alone(Engine::Postgres), Redis::start());
     let fleet = [(); 2].map(|()| start_proxy(&redis.url(), &impatient(&shops, &shop_names())));
