@@ -20,8 +20,9 @@ use crate::upstream::{CallError, Purpose};
 
 /// A guard takes about 1 KiB. A value beyond these still has its short TTL.
 const MOST_GUARDS: usize = 16 * 1024;
-/// A look that fails is repeated after this time, and so often with twice the last pause.
+/// The pause after a look that failed. It doubles with each further failure.
 const RETRY: Duration = Duration::from_millis(100);
+/// With these, the pauses add up to about 13 s.
 const MOST_RETRIES: u32 = 7;
 
 static DELETE_BY_DIGEST: Script = Script::new(

@@ -1,17 +1,17 @@
 //! The clients whose first replies to a pipeline wait a moment for the rest. Does no I/O.
 //!
-//! The nodes of a Cluster answer at different times, and a write for each of them costs more than all the routing.
+//! The nodes of a Cluster answer at different times, so without the wait a client is written to once for each node.
 
 use std::time::{Duration, Instant};
 
 use crate::session::ClientId;
 
-/// A node that has not answered in this time may be stuck, so the replies that are ready go without its own.
+/// The longest wait. After it the replies that are ready are written, since a node may be stuck.
 const PATIENCE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Holds {
-    /// Most of them have been written to since, when their last reply came.
+    /// A client stays listed after its last reply has come. Releasing it then finds nothing to write.
     clients: Vec<ClientId>,
     until: Option<Instant>,
 }

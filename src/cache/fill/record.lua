@@ -276,7 +276,7 @@ if key and limit >= 0 and (life == -1 or life > limit or limit == 0) then
 end
 
 -- Every proxy guards a key that is in doubt, against a TTL that is raised and a write that is never announced.
--- A value of that kind is left half a second, so a guard also looks so long before its limit.
+-- An unannounced value may live for half a second after a guard finds it, so a guard also looks that long before a limit.
 local guard_in = record.limit > 0 and record.limit - now or -1
 if guard_in < 0 and now < record.doubt then
   guard_in = math.max(record.settles - now, SHORT_LIFE)

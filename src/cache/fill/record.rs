@@ -61,9 +61,9 @@ pub struct Readers {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Author {
     pub stamp: Stamp,
-    /// It went to the connection that writes, which has none of another round.
+    /// The nil went to the connection that writes, and that connection has no unanswered nil from another round.
     pub own: bool,
-    /// That connection has one thread, too.
+    /// Only one thread uses that connection, so the write is certainly the answer to this nil.
     pub sure: bool,
 }
 

@@ -27,7 +27,7 @@ struct Queue {
     next: FollowUp,
     next_places: Vec<Place>,
     /// So many jobs must end before all that Redis refused ahead of a write has been repeated.
-    jobs_to_repeat: u8,
+    jobs_until_repeated: u8,
 }
 
 impl FollowUps {
@@ -49,13 +49,13 @@ impl FollowUps {
     /// Whether a write has run and its key's lease may still stand, so that a later read could join an older load.
     #[inline]
     pub fn owes_revocation(&self) -> bool {
-        self.0.as_ref().is_some_and(|queue| queue.jobs_to_repeat > 0)
+        self.0.as_ref().is_some_and(|queue| queue.jobs_until_repeated > 0)
     }
 
     pub fn add(&mut self, rule: &Arc<Rule>, key: &[u8], after: After) {
         let queue = self.0.get_or_insert_default();
         if after.repeats_before {
-            queue.jobs_to_repeat = 1 + u8::from(queue.running.is_some());
+            queue.jobs_until_repeated = 1 + u8::from(queue.running.is_some());
         }
         let keys = &mut queue.next.keys;
         // The parts of one collection that have all been written are followed as one.
@@ -87,7 +87,7 @@ impl FollowUps {
     /// Notes the end of the job that was under way, and gives the places that waited for it.
     pub fn finish(&mut self) -> Vec<Place> {
         let places = self.0.as_mut().and_then(|queue| {
-            queue.jobs_to_repeat = queue.jobs_to_repeat.saturating_sub(1);
+            queue.jobs_until_repeated = queue.jobs_until_repeated.saturating_sub(1);
             queue.running.take()
         });
         self.0.take_if(|queue| queue.next.keys.is_empty() && !queue.next.flushed);
